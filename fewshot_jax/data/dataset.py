@@ -1,13 +1,14 @@
 """Datasets as class-indexed uint8 arrays."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from fewshot_jax.errors import UserError
 
 SPLITS = ("train", "val", "test")
+MAX_SIZE = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +18,16 @@ class Preprocessing:
     size: int
     channels: int = 3
     invert: bool = False
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.size <= MAX_SIZE:
+            raise UserError(f"The image size is {self.size}; choose one from 1 to {MAX_SIZE}.")
+        if self.channels not in (1, 3):
+            raise UserError(f"Images cannot have {self.channels} channels; choose 1 or 3.")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.size, self.size, self.channels
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,6 +43,31 @@ class Split:
         return np.take(self.images, rows, axis=0)
 
 
+class LazySplits(Mapping[str, Split]):
+    """Splits whose classes are known, and whose images are decoded on first use."""
+
+    def __init__(self, class_names: Mapping[str, tuple[str, ...]], decode: Callable[[str], Split]):
+        self.class_names = class_names
+        self._decode = decode
+        self._decoded: dict[str, Split] = {}
+
+    def __getitem__(self, name: str) -> Split:
+        if name not in self:
+            raise KeyError(name)
+        if name not in self._decoded:
+            self._decoded[name] = self._decode(name)
+        return self._decoded[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.class_names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.class_names)
+
+    def __len__(self) -> int:
+        return len(self.class_names)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
     """Splits that share no class, and what results record about their origin."""
@@ -40,8 +76,20 @@ class Dataset:
     edition: str
     fingerprint: str
     splits: Mapping[str, Split]
+    missing_split_remedy: str = "add classes for it, or give no splits to have the classes split for you"
 
     def split(self, name: str) -> Split:
-        if name not in self.splits:
-            raise UserError(f"{self.name} has no {name} split, only {', '.join(self.splits)}.")
+        self._require(name)
         return self.splits[name]
+
+    def class_names(self, split: str) -> tuple[str, ...]:
+        """Returns a split's classes without decoding its images."""
+        self._require(split)
+        if isinstance(self.splits, LazySplits):
+            return self.splits.class_names[split]
+        return self.splits[split].class_names
+
+    def _require(self, split: str) -> None:
+        if split not in self.splits:
+            remedy = self.missing_split_remedy if split in SPLITS else "choose one of those"
+            raise UserError(f"{self.name} has no {split} split, only {', '.join(self.splits)}; {remedy}.")

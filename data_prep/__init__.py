@@ -1,0 +1,1 @@
+"""Prepares the benchmarks as TFDS datasets."""

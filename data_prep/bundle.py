@@ -1,0 +1,26 @@
+"""Rebuilds the Omniglot that ships in the package from the prepared one: `python -m data_prep.bundle`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from experiments.command import run
+from fewshot_jax.data import benchmarks, records
+from fewshot_jax.data.decoding import decode_rows
+
+
+def bundle_omniglot(folder: Path = benchmarks.BUNDLED) -> None:
+    index = benchmarks.benchmark_index("omniglot")
+    preprocessing = benchmarks.BENCHMARKS["omniglot"].preprocessing
+    levels = {}
+    for split, content in index.splits.items():
+        levels[split] = np.empty((len(content.digests), *preprocessing.shape), np.uint8)
+        entries = records.tfds_entries(benchmarks.prepared_dir("omniglot"), [split])
+        for row, pixels in decode_rows(content, entries, preprocessing):
+            levels[split][row] = np.rint(pixels / benchmarks.BUNDLED_LEVEL)
+    np.savez_compressed(folder / "omniglot_images.npz", allow_pickle=False, **levels)
+    index.save(folder / "omniglot_index.npz")
+
+
+if __name__ == "__main__":
+    run(lambda argv: bundle_omniglot())

@@ -1,0 +1,122 @@
+"""Finds a benchmark's images in the forms that people hold them in."""
+
+import functools
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+import h5py
+import numpy as np
+from PIL import Image
+
+from data_prep import pickles, recipes
+from fewshot_jax.data import images, tables, trees
+from fewshot_jax.data.entries import Entry
+from fewshot_jax.errors import UserError
+
+Labelled = Iterator[tuple[str, np.ndarray]]
+_CIFAR_RECORD = np.dtype([("coarse", "u1"), ("fine", "u1"), ("pixels", "u1", 3072)])
+
+
+def find_entries(recipe: recipes.Recipe, paths: Iterable[Path]) -> Iterator[Entry]:
+    """Yields the images of the recipe's classes in folders, archives and array files, as encoded bytes."""
+    for path in paths:
+        if path.is_dir():
+            yield from _tree_entries(recipe, trees.folder_tree(path))
+        elif not path.is_file():
+            raise UserError(f"{path} does not exist; give --source a folder or file.")
+        elif trees.is_archive_name(path.name):
+            with trees.archive_tree(path) as tree:
+                yield from _tree_entries(recipe, tree)
+        elif recipe.name == "mini_imagenet" and re.fullmatch(r"(train|val|test)\.csv", path.name):
+            if path.with_name("images").is_dir():
+                listed = tables.table_source(path).entries()
+                yield from (entry for entry in listed if entry.label in recipe.split_of)
+        elif _array_reader(recipe, path.name):
+            with path.open("rb") as file:
+                yield from _array_entries(recipe, file, str(path))
+
+
+def _tree_entries(recipe: recipes.Recipe, tree: trees.Tree) -> Iterator[Entry]:
+    split_of, on_disk = recipe.split_of, tree.root.is_dir()
+    for path in tree.files:
+        name = tree.describe(path)
+        if images.is_image_name(path):
+            label = _label(recipe, name)
+            if label in split_of:
+                yield Entry(name, label, None, functools.partial(tree.read, path))
+        elif on_disk:
+            yield from find_entries(recipe, [tree.root / path])
+        elif _array_reader(recipe, path):
+            yield from _array_entries(recipe, io.BytesIO(tree.read(path)), name)
+
+
+def _label(recipe: recipes.Recipe, path: str) -> str | None:
+    *_, grandparent, parent, file = f"//{path}".split("/")
+    if recipe.name == "omniglot":
+        return f"{grandparent}/{parent}"
+    if recipe.name == "mini_imagenet" and re.fullmatch(r"n\d{16}\.\w+", file):
+        return file[:9]  # Ravi's names begin with their class, and usually lie in one folder.
+    return None if grandparent == "segmentations" else parent  # CUB's masks have class folders too.
+
+
+def _array_reader(recipe: recipes.Recipe, path: str) -> Callable[[IO[bytes], str], Labelled] | None:
+    file = path.rpartition("/")[2]
+    if recipe.name == "mini_imagenet":
+        return {".pkl": _mini_imagenet_pickle, ".hdf5": _torchmeta_hdf5}.get(Path(file).suffix)
+    if recipe.name in ("fc100", "cifar_fs") and file.removesuffix(".bin") in ("train", "test"):
+        return _cifar_binary if file.endswith(".bin") else _cifar_pickle
+    return None
+
+
+def _array_entries(recipe: recipes.Recipe, file: IO[bytes], name: str) -> Iterator[Entry]:
+    read, split_of = _array_reader(recipe, name), recipe.split_of
+    assert read is not None
+    try:
+        for number, (label, pixels) in enumerate(read(file, name)):
+            if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
+                raise ValueError(f"an image is {pixels.dtype} of shape {pixels.shape}")
+            if label in split_of:
+                yield Entry(f"{name}[{number}]", label, None, functools.partial(_png, pixels))
+    except UserError:
+        raise
+    except (KeyError, IndexError, ValueError, AttributeError, OSError) as error:
+        raise UserError(
+            f"{name} is truncated or not a {recipe.title} file ({error!r}); get it again, or remove it."
+        ) from error
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _mini_imagenet_pickle(file: IO[bytes], name: str) -> Labelled:
+    content = pickles.load_arrays(file, name)
+    for label, rows in pickles.text_keys(content["class_dict"]).items():
+        yield from ((label, content["image_data"][row]) for row in rows)
+
+
+def _torchmeta_hdf5(file: IO[bytes], name: str) -> Labelled:
+    with h5py.File(file) as content:
+        for label, stack in content["datasets"].items():
+            yield from ((label, pixels) for pixels in stack[()])
+
+
+def _cifar_binary(file: IO[bytes], name: str) -> Labelled:
+    records = np.frombuffer(file.read(), _CIFAR_RECORD)
+    return _cifar_images(records["fine"], records["pixels"])
+
+
+def _cifar_pickle(file: IO[bytes], name: str) -> Labelled:
+    content = pickles.load_arrays(file, name)
+    return _cifar_images(content["fine_labels"], content["data"])
+
+
+def _cifar_images(labels: Iterable[int], rows: np.ndarray) -> Labelled:
+    names = sorted(recipes.recipe("fc100").split_of)  # CIFAR-100 numbers its classes alphabetically.
+    pictures = rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    return zip((names[label] for label in labels), pictures, strict=True)

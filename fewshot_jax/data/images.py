@@ -1,0 +1,110 @@
+"""The one image reader: a picture gives the same pixels however it was saved."""
+
+import contextlib
+import functools
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from fewshot_jax.data.dataset import Preprocessing
+from fewshot_jax.errors import UserError
+
+MAX_FILE_BYTES = 2**30
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2"),
+    *(".heic", ".heif", ".jxl"),  # Pillow can't read these; an error is better than losing them quietly.
+)
+_DRAFT_SIDE = 512  # Large JPEGs decode several times faster at a reduced scale of at least this side.
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def read_image(path: str | os.PathLike[str], preprocessing: Preprocessing) -> np.ndarray:
+    """Returns an image file as a network's input, uint8 [size, size, channels]."""
+    return preprocess(decode(read_bytes(path), os.fspath(path)), preprocessing)
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            check_file_size(os.fstat(file.fileno()).st_size, os.fspath(path))
+            return file.read()
+    except OSError as error:
+        raise UserError(f"Cannot read {path} ({error.strerror}); restore or remove it.") from error
+
+
+def check_file_size(size: int, name: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UserError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB; shrink or remove it.")
+
+
+def decode(content: bytes | np.ndarray, name: str) -> Image.Image:
+    """Returns a file's bytes, or uint8 pixels, as an upright sRGB picture on a white background."""
+    if isinstance(content, np.ndarray):
+        return _to_rgb(Image.fromarray(content))
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        image.draft(None, (_DRAFT_SIDE, _DRAFT_SIDE))
+        ImageOps.exif_transpose(image, in_place=True)
+        return _to_rgb(image)
+    except Image.DecompressionBombError as error:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise UserError(f"{name} has more than {limit:,} pixels; shrink or remove it.") from error
+    except UnidentifiedImageError as error:
+        raise UserError(f"{name} is not a readable image; save it as JPEG or PNG, or remove it.") from error
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+        raise UserError(f"{name} cannot be decoded ({error}); replace or remove it.") from error
+
+
+def preprocess(image: Image.Image, preprocessing: Preprocessing, zoom: float | None = None) -> np.ndarray:
+    """Resizes the whole picture to a square or, with `zoom`, the central 1/zoom of its shorter side."""
+    if preprocessing.channels == 1:
+        image = image.convert("L")
+    box = None
+    if zoom:
+        side = max(1, round(min(image.size) / zoom))
+        left, top = (image.width - side) // 2, (image.height - side) // 2
+        box = (left, top, left + side, top + side)
+    image = image.resize(preprocessing.shape[:2], Image.Resampling.LANCZOS, box)
+    pixels = np.asarray(image).reshape(preprocessing.shape)
+    return ~pixels if preprocessing.invert else pixels
+
+
+def to_uint8(pixels: np.ndarray, white: float) -> np.ndarray:
+    """Rescales values from [0, white] to [0, 255]."""
+    low, high = pixels.min(), pixels.max()
+    if not 0 <= low <= high <= white:
+        raise ValueError(f"its values run from {low:g} to {high:g}, outside 0 to {white:g}")
+    return np.rint(pixels.astype(np.float32) * (255 / white)).astype(np.uint8)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255.
+        image = Image.fromarray(to_uint8(np.asarray(image), 1 if image.mode == "F" else 65535))
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if image.mode not in ("RGB", "CMYK"):
+        image = image.convert("RGB")
+    if profile and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    if image.mode == "CMYK":
+        image = image.convert("RGB")
+    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
+
+
+@functools.lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    # Viewers ignore a profile that is broken or is for another colour space.
+    with contextlib.suppress(ImageCms.PyCMSError):
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+    return None
