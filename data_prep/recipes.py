@@ -1,6 +1,7 @@
 """What each benchmark consists of, and where it is published."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ class Recipe:
     class_size: int | None  # None where classes differ in size.
     downloads: Mapping[str, str | None]  # URL to SHA-256, where one is published.
 
-    @property
+    @functools.cached_property
     def split_of(self) -> dict[str, str]:
         return {label: split for split, labels in self.classes.items() for label in labels}
 

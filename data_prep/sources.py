@@ -34,23 +34,26 @@ def find_entries(recipe: recipes.Recipe, paths: Iterable[Path]) -> Iterator[Entr
             if path.with_name("images").is_dir():
                 listed = tables.table_source(path).entries()
                 yield from (entry for entry in listed if entry.label in recipe.split_of)
-        elif _array_reader(recipe, path.name):
-            with path.open("rb") as file:
-                yield from _array_entries(recipe, file, str(path))
+        else:
+            yield from _array_entries(recipe, str(path), functools.partial(path.open, "rb"))
 
 
 def _tree_entries(recipe: recipes.Recipe, tree: trees.Tree) -> Iterator[Entry]:
-    split_of, on_disk = recipe.split_of, tree.root.is_dir()
+    on_disk = tree.root.is_dir()
     for path in tree.files:
         name = tree.describe(path)
         if images.is_image_name(path):
             label = _label(recipe, name)
-            if label in split_of:
+            if label in recipe.split_of:
                 yield Entry(name, label, None, functools.partial(tree.read, path))
         elif on_disk:
             yield from find_entries(recipe, [tree.root / path])
-        elif _array_reader(recipe, path):
-            yield from _array_entries(recipe, io.BytesIO(tree.read(path)), name)
+        else:
+            yield from _array_entries(recipe, name, functools.partial(_open_member, tree, path))
+
+
+def _open_member(tree: trees.Tree, path: str) -> IO[bytes]:
+    return io.BytesIO(tree.read(path))
 
 
 def _label(recipe: recipes.Recipe, path: str) -> str | None:
@@ -71,15 +74,17 @@ def _array_reader(recipe: recipes.Recipe, path: str) -> Callable[[IO[bytes], str
     return None
 
 
-def _array_entries(recipe: recipes.Recipe, file: IO[bytes], name: str) -> Iterator[Entry]:
-    read, split_of = _array_reader(recipe, name), recipe.split_of
-    assert read is not None
+def _array_entries(recipe: recipes.Recipe, name: str, open_file: Callable[[], IO[bytes]]) -> Iterator[Entry]:
+    read = _array_reader(recipe, name)
+    if read is None:
+        return
     try:
-        for number, (label, pixels) in enumerate(read(file, name)):
-            if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
-                raise ValueError(f"an image is {pixels.dtype} of shape {pixels.shape}")
-            if label in split_of:
-                yield Entry(f"{name}[{number}]", label, None, functools.partial(_png, pixels))
+        with open_file() as file:
+            for number, (label, pixels) in enumerate(read(file, name)):
+                if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
+                    raise ValueError(f"an image is {pixels.dtype} of shape {pixels.shape}")
+                if label in recipe.split_of:
+                    yield Entry(f"{name}[{number}]", label, None, functools.partial(_png, pixels))
     except UserError:
         raise
     except (KeyError, IndexError, ValueError, AttributeError, OSError) as error:

@@ -40,6 +40,10 @@ def from_arrays(
         raise UserError(f"splits holds {unknown[0]!r}; use train, val or test.")
     chosen = preprocessing or Preprocessing(min(pixels.shape[1:3]), channels=1 if pixels.ndim == 3 else 3)
 
+    white = 255 if pixels.dtype.kind in "iu" else 1
+    if pixels.dtype == np.uint16 and pixels.max() > 255:
+        white = 65535
+
     def entries() -> Iterator[Entry]:
         for row, (label, split) in enumerate(zip(classes, given, strict=True)):
             yield Entry(f"images[{row}]", label, split_named(split), functools.partial(read, row))
@@ -47,7 +51,6 @@ def from_arrays(
     def read(row: int) -> np.ndarray:
         if pixels.dtype == np.uint8:
             return pixels[row]
-        white = 1 if pixels.dtype.kind not in "iu" else 65535 if pixels.dtype == np.uint16 else 255
         try:
             return to_uint8(pixels[row], white)
         except ValueError as error:

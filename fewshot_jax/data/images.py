@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import os
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,7 @@ def decode(content: bytes | np.ndarray, name: str) -> Image.Image:
         raise UserError(f"{name} has more than {limit:,} pixels; shrink or remove it.") from error
     except UnidentifiedImageError as error:
         raise UserError(f"{name} is not a readable image; save it as JPEG or PNG, or remove it.") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
         raise UserError(f"{name} cannot be decoded ({error}); replace or remove it.") from error
 
 

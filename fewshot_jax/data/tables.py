@@ -22,6 +22,7 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 _DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _MAX_TITLE_ROWS = 50
+_MAX_TITLE_CHARACTERS = 100_000
 # In order of preference, without case, spaces or punctuation.
 _HEADINGS = {
     "path": ("path", "filepath", "imagepath", "filename", "file", "imagefile", "imagename", "image", "img"),
@@ -35,6 +36,13 @@ class _Row(NamedTuple):
     path: str
     label: str
     split: str | None
+
+
+class _Shape(NamedTuple):
+    delimiter: str
+    first_line: int
+    header: list[str] | None
+    columns: dict[str, int]
 
 
 def table_source(table: Path) -> Source:
@@ -58,29 +66,26 @@ def table_source(table: Path) -> Source:
 
 
 def _read_rows(table: Path) -> Iterator[_Row]:
-    text = charset_normalizer.from_bytes(
-        images.read_bytes(table), cp_isolation=_ENCODINGS, threshold=1
-    ).best()
+    content = images.read_bytes(table)
+    text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
     if text is None:
         raise UserError(f"{table} is not text in a known encoding; save it as CSV UTF-8.")
-    delimiter, header_line, columns = _find_header(table, str(text))
-    header: list[str] = []
-    for line, cells in _cells(table, str(text), delimiter):
-        if line == header_line:
-            header = cells
-        if line <= header_line or not any(cells) or cells == header:
+    shape = _find_shape(table, str(text)[:_MAX_TITLE_CHARACTERS])
+    for line, cells in _cells(table, str(text), shape.delimiter):
+        if line < shape.first_line or not any(cells) or cells == shape.header:
             continue
-        if any(cells[len(header) :]):
-            raise UserError(
-                f"{table} line {line} has more cells than the header; quote values with {delimiter!r}."
-            )
-        values = {name: cells[column] if column < len(cells) else "" for name, column in columns.items()}
+        where = f"{table} line {line}"
+        if any(cells[len(shape.header or shape.columns) :]):
+            raise UserError(f"{where} has too many cells; quote values that contain {shape.delimiter!r}.")
+        values = {name: cells[at] if at < len(cells) else "" for name, at in shape.columns.items()}
         for name, value in values.items():
             if not value:
-                raise UserError(f"{table} line {line} has no {name}; fill it in or delete the row.")
+                raise UserError(f"{where} has no {name}; fill it in or delete the row.")
+            if "\n" in value:
+                raise UserError(f"{where} has a line break in its {name}; remove it, or close the quote.")
         split = split_named(values.get("split", ""))
         if "split" in values and not split:
-            raise UserError(f"{table} line {line} has split {values['split']!r}; use train, val or test.")
+            raise UserError(f"{where} has split {values['split']!r}; use train, val or test.")
         yield _Row(line, values["path"], unicodedata.normalize("NFC", values["label"]), split)
 
 
@@ -93,25 +98,32 @@ def _cells(table: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[s
         raise UserError(f"{table} line {reader.line_num} is not CSV ({error}); check its quotes.") from error
 
 
-def _find_header(table: Path, text: str) -> tuple[str, int, dict[str, int]]:
-    """Returns the delimiter, the header's line and the columns."""
-    start = text[:100_000]
-    for delimiter in _DELIMITERS:
-        for line, cells in itertools.islice(_cells(table, start, delimiter), _MAX_TITLE_ROWS):
-            words = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-            columns = {
-                name: words.index(heading)
-                for name, headings in _HEADINGS.items()
-                for heading in reversed(headings)
-                if heading in words
-            }
-            if "path" in columns and "label" in columns:
-                if repeated := [
-                    words[column] for column in columns.values() if words.count(words[column]) > 1
-                ]:
-                    raise UserError(f"{table} has two columns named {repeated[0]!r}; rename one.")
-                return delimiter, line, columns
-    raise UserError(f"{table} has no header that names its columns; add the line `path,label` above them.")
+def _find_shape(table: Path, start: str) -> _Shape:
+    """Looks for the headings or, failing that, for a row of just an image and one other cell."""
+    rows = [
+        (line, delimiter, cells)
+        for delimiter in _DELIMITERS
+        for line, cells in itertools.islice(_cells(table, start, delimiter), _MAX_TITLE_ROWS)
+    ]
+    for line, delimiter, cells in rows:
+        words = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
+        columns = {
+            name: words.index(heading)
+            for name, headings in _HEADINGS.items()
+            for heading in reversed(headings)
+            if heading in words
+        }
+        if "path" in columns and "label" in columns:
+            if repeated := [cells[at] for at in columns.values() if words.count(words[at]) > 1]:
+                raise UserError(f"{table} has two columns named {repeated[0]!r}; rename one.")
+            return _Shape(delimiter, line + 1, cells, columns)
+    for line, delimiter, cells in sorted(rows):
+        is_path = [images.is_image_name(cell) for cell in cells]
+        if sorted(is_path) == [False, True]:
+            return _Shape(delimiter, line, None, {"path": is_path.index(True), "label": is_path.index(False)})
+        if len(cells) > 1 and any(is_path):
+            break
+    raise UserError(f"Cannot tell the columns of {table} apart; head two of them `path` and `label`.")
 
 
 def _locate(table: Path, row: _Row) -> str:

@@ -1,0 +1,1 @@
+from tests.data.samples import isolated, log  # noqa: F401

@@ -1,0 +1,108 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageCms
+
+from fewshot_jax.data import Preprocessing, images, read_image
+from tests.data.samples import encode, pixels, refused
+
+COLOUR = pixels("picture", 0)
+GREY = COLOUR[..., 0]
+GREY_RGB = np.dstack([GREY] * 3)
+OPAQUE = np.full_like(GREY, 255)
+
+
+def decoded(content):
+    return np.asarray(images.decode(content, "x"))
+
+
+@pytest.mark.parametrize(
+    ("image", "format", "options", "want"),
+    [
+        *((COLOUR, format, {}, COLOUR) for format in ("PNG", "TIFF", "BMP", "PPM")),
+        (COLOUR, "WEBP", {"lossless": True}, COLOUR),
+        (np.dstack([COLOUR, OPAQUE]), "PNG", {}, COLOUR),
+        (Image.fromarray(COLOUR).convert("CMYK"), "TIFF", {}, COLOUR),
+        (COLOUR, "PNG", {"icc_profile": b"broken"}, COLOUR),
+        (GREY, "PNG", {}, GREY_RGB),
+        (GREY, "GIF", {}, GREY_RGB),
+        (np.dstack([GREY, OPAQUE]), "PNG", {}, GREY_RGB),
+        (Image.fromarray(GREY).convert("P"), "PNG", {}, GREY_RGB),
+        *((GREY.astype(np.uint16) * 257, format, {}, GREY_RGB) for format in ("PNG", "TIFF", "PPM")),
+        (GREY.astype(np.float32) / 255, "TIFF", {}, GREY_RGB),
+    ],
+)
+def test_lossless_forms_give_the_same_pixels(image, format, options, want):
+    np.testing.assert_array_equal(decoded(encode(image, format, **options)), want)
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP", "JPEG"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_applied(format, orientation):
+    upright = COLOUR[:2, :3].repeat(16, 0).repeat(16, 1)
+    across = upright.swapaxes(0, 1)
+    flips = (np.s_[:], np.s_[:, ::-1], np.s_[::-1, ::-1], np.s_[::-1])
+    stored = [*(upright[flip] for flip in flips), across, across[::-1], across[::-1, ::-1], across[:, ::-1]]
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    options = {"JPEG": {"quality": 100, "subsampling": 0}, "WEBP": {"lossless": True}}.get(format, {})
+    got = decoded(encode(stored[orientation - 1], format, exif=exif, **options))
+    np.testing.assert_allclose(got.astype(int), upright, atol=2 if format == "JPEG" else 0)
+
+
+def test_cmyk_jpeg_is_not_inverted():
+    image = Image.new("RGB", (8, 8), (200, 30, 90)).convert("CMYK")
+    np.testing.assert_allclose(decoded(encode(image, "JPEG", quality=100))[0, 0], (200, 30, 90), atol=2)
+
+
+def test_colour_profile_is_applied():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    for stored, profile in ((COLOUR, srgb), (COLOUR[..., ::-1], swapped)):
+        np.testing.assert_allclose(decoded(encode(stored, icc_profile=profile)).astype(int), COLOUR, atol=1)
+
+
+def test_colours_hidden_by_transparency_become_white():
+    alpha = np.where(GREY > 127, 255, 0).astype(np.uint8)
+    want = np.where(alpha[..., None], COLOUR, 255)
+    np.testing.assert_array_equal(decoded(encode(np.dstack([COLOUR, alpha]))), want)
+    palette = Image.new("P", (2, 2))
+    assert (decoded(encode(palette, transparency=0)) == 255).all()
+
+
+def test_preprocessing(tmp_path):
+    (tmp_path / "a.png").write_bytes(encode(GREY))
+    got = read_image(tmp_path / "a.png", Preprocessing(16, channels=1, invert=True))
+    np.testing.assert_array_equal(got[..., 0], 255 - GREY)
+    assert read_image(tmp_path / "a.png", Preprocessing(5)).shape == (5, 5, 3)
+
+
+def test_zoom_takes_the_centre():
+    wide = pixels("wide", 0, 20)[:12]
+    got = images.preprocess(Image.fromarray(wide), Preprocessing(8), zoom=1.5)
+    np.testing.assert_array_equal(got, wide[2:10, 6:14])
+
+
+def test_oversized_image_is_refused_from_its_header():
+    content = bytearray(encode(COLOUR))
+    content[16:24] = struct.pack(">II", 50_000, 50_000)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    with refused("x has more than .* pixels"):
+        decoded(bytes(content))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "WEBP", "TIFF", "GIF", "BMP"])
+def test_truncated_files_are_named(format):
+    content = encode(COLOUR, format)
+    for length in np.random.default_rng(0).integers(0, len(content) * 0.9, 25):
+        with refused("^x "):
+            decoded(content[:length])
+
+
+@pytest.mark.parametrize("arguments", [(0,), (5000,), (28, 2)])
+def test_impossible_preprocessing(arguments):
+    with refused("choose"):
+        Preprocessing(*arguments)
