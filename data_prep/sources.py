@@ -35,7 +35,7 @@ def find_entries(recipe: recipes.Recipe, paths: Iterable[Path]) -> Iterator[Entr
                 listed = tables.table_source(path).entries()
                 yield from (entry for entry in listed if entry.label in recipe.split_of)
         else:
-            yield from _array_entries(recipe, str(path), functools.partial(path.open, "rb"))
+            yield from _array_entries(recipe, str(path), functools.partial(_open_file, path))
 
 
 def _tree_entries(recipe: recipes.Recipe, tree: trees.Tree) -> Iterator[Entry]:
@@ -50,6 +50,10 @@ def _tree_entries(recipe: recipes.Recipe, tree: trees.Tree) -> Iterator[Entry]:
             yield from find_entries(recipe, [tree.root / path])
         else:
             yield from _array_entries(recipe, name, functools.partial(_open_member, tree, path))
+
+
+def _open_file(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _open_member(tree: trees.Tree, path: str) -> IO[bytes]:

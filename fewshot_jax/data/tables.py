@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,6 +57,7 @@ def table_source(table: Path) -> Source:
             )
     if not rows:
         raise UserError(f"{table} lists no images; add a row with the path and label of each.")
+    _check_spellings(table, rows.values())
 
     def entries() -> Iterator[Entry]:
         for path, row in rows.items():
@@ -124,6 +125,21 @@ def _find_shape(table: Path, start: str) -> _Shape:
         if len(cells) > 1 and any(is_path):
             break
     raise UserError(f"Cannot tell the columns of {table} apart; head two of them `path` and `label`.")
+
+
+def _check_spellings(table: Path, rows: Iterable[_Row]) -> None:
+    """One class typed in two ways would become two, and could land in both train and test."""
+    seen: dict[str, _Row] = {}
+    for label, row in {row.label: row for row in rows}.items():
+        plain = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label).casefold()))
+        key = plain.replace(" ", "").rstrip(".,;")
+        # Single characters, such as "A" and "a", are different classes in handwriting data.
+        other = seen.setdefault(key if key and len(label) > 1 else label, row)
+        if other is not row:
+            raise UserError(
+                f"{table} has the label {other.label!r} on line {other.line} and {label!r} on line "
+                f"{row.line}; spell them alike if they are one class, or more differently if not."
+            )
 
 
 def _locate(table: Path, row: _Row) -> str:

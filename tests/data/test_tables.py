@@ -7,7 +7,7 @@ import pytest
 from fewshot_jax.data import Preprocessing, load_dataset
 from tests.data.samples import contents, encode, expected, pixels, refused, write
 
-NAMES = ["007", "7", "NA", "1e3", "Crème brûlée", "a, b", 'say "hi"', "=x;y"]
+NAMES = ["007", "7", "NA", "1e3", "Crème brûlée", "a, b", 'say "hi"', "=x;y", "A", "a"]
 ROWS = [(f"photos/{c} é{n}.png", name) for c, name in enumerate(NAMES) for n in range(3)]
 
 
@@ -77,9 +77,10 @@ def test_split_column(root):
         ('path,label\n{0},"a\n{0},b\n', "close the quote"),
         ("path,label\n\nlost.png,a\n", "line 3: there is no file 'lost.png'"),
         ("path,label\n{0},a\n./{0},b\n", "lines 2 and 3 give"),
+        ("path,label\n{0},cat\n{1},Cat.\n", "'cat' on line 2 and 'Cat.' on line 3"),
         ("path,label,split\n{0},a,holdout\n", "line 2 has split 'holdout'"),
     ],
 )
 def test_bad_tables(root, content, message):
     with refused(message):
-        load(root, content.format(ROWS[0][0]))
+        load(root, content.format(ROWS[0][0], ROWS[1][0]))
