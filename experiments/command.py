@@ -1,22 +1,40 @@
-"""What every command shares: logging, and one line for a user's mistake."""
+"""What every command shares: flags, logging, and one line for a user's mistake."""
 
 import logging
 import sys
 from collections.abc import Callable
 
-from absl import app
+from absl import app, flags
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fewshot_jax.errors import UserError
 
 
-def run(main: Callable[[list[str]], None]) -> None:
-    """Parses the flags and calls `main`."""
-    for package in ("fewshot_jax", "experiments", "data_prep"):
-        logger = logging.getLogger(package)
+def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> None:
+    """Parses the flags and calls `main`. With `takes_overrides`, it gets those that no module defines."""
+
+    def parse(argv: list[str]) -> list[str]:
+        if {"--help", "-h"} & set(argv):
+            module = sys.modules[main.__module__]
+            print(module.__doc__, flags.FLAGS.module_help(sys.argv[0] if module.__name__ == "__main__" else module))
+            sys.exit()
+        try:
+            rest = flags.FLAGS(argv, known_only=takes_overrides)
+        except flags.Error as error:
+            raise UserError(f"{' '.join(str(error).split())} (see --help)") from error
+        if rest[1:] and not takes_overrides:
+            raise UserError(f"{rest[1]!r} is not a flag: write --name=value (see --help).")
+        return rest
+
+    loggers = [logging.getLogger(package) for package in ("fewshot_jax", "experiments", "data_prep")]
+    for logger in loggers:
         logger.setLevel(logging.INFO)
-        logger.addHandler(logging.StreamHandler())
         logger.propagate = False
     try:
-        app.run(main)
+        with logging_redirect_tqdm(loggers):
+            logging.getLogger("absl").addFilter(lambda record: record.levelno >= logging.WARNING)
+            app.run(main, flags_parser=parse)
     except UserError as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. Repeat the command to go on.")

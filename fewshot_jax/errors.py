@@ -1,5 +1,12 @@
 """The one exception that commands show without a traceback."""
 
+from collections.abc import Collection
+
 
 class UserError(ValueError):
     """A mistake in the user's input. Its message is one line that names the cause and the remedy."""
+
+
+def require_choice(what: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UserError(f"Unknown {what} {value!r}: choose from {', '.join(choices)}.")

@@ -1,0 +1,9 @@
+"""Prototypical networks: nothing adapts; the nearest class mean answers."""
+
+from ml_collections import ConfigDict
+
+from fewshot_jax.config import base_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    return base_config("protonet", preset)

@@ -1,0 +1,143 @@
+"""An endless, numbered list of episodes over one or more datasets."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fewshot_jax.data.dataset import SPLITS, Dataset
+from fewshot_jax.data.sampling import Classes, EpisodeShape
+from fewshot_jax.errors import UserError, require_choice
+from fewshot_jax.task import Task
+
+_BLOCK = 128  # Episodes drawn by one call, so that any number of them needs one compilation.
+# Padding is cut to one of these shares of its capacity. Each is one more compilation.
+_PADDED_SHARES = (0.25, 0.5, 1.0)
+
+
+class Episodes:
+    """Episode `i` is a pure function of the seed, the split and `i`, so every method meets the same tasks.
+
+    Each episode comes from one dataset, and all datasets are equally likely.
+    """
+
+    def __init__(self, datasets: Dataset | Sequence[Dataset], split: str, shape: EpisodeShape) -> None:
+        require_choice("split", split, SPLITS)
+        datasets = [datasets] if isinstance(datasets, Dataset) else datasets
+        self.shape = shape
+        self._stream = SPLITS.index(split)
+        self._splits = [dataset.split(split) for dataset in datasets]
+        self._first_rows = np.cumsum([0, *(len(part.images) for part in self._splits)])
+        self._sizes = np.concatenate([part.class_sizes for part in self._splits]).astype(np.int32)
+
+        pools, chances, first_class = [], [], 0
+        for dataset, part in zip(datasets, self._splits, strict=True):
+            own = _pools(dataset, split, shape)
+            pools += [(first_class + first, count) for first, count in own]
+            chances += [1 / len(own)] * len(own)
+            first_class += len(part.class_names)
+        self._pools, self._chances = np.array(pools, np.int32), np.array(chances, np.float32)
+
+    def draw(self, seed: int, start: int, count: int) -> Task:
+        """Episodes `start` to `start + count`, stacked, with row numbers for inputs."""
+        blocks = [self._block(seed, first) for first in range(start, start + count, _BLOCK)]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
+
+    def take(self, rows: np.ndarray) -> np.ndarray | jax.Array:
+        """The images at `rows`, as uint8 [*rows.shape, size, size, channels]."""
+        if self._on_device is not None:
+            return self._on_device[rows]
+        if len(self._splits) == 1:
+            return self._splits[0].take(rows)
+        images = np.empty(rows.shape + self._splits[0].images.shape[1:], np.uint8)
+        for part, (first, end) in zip(self._splits, itertools.pairwise(self._first_rows), strict=True):
+            here = (first <= rows) & (rows < end)
+            images[here] = part.take(rows[here] - first)
+        return images
+
+    def tasks(self, seed: int, start: int, count: int) -> Task:
+        """Like `draw`, with uint8 images for inputs."""
+        rows = self.draw(seed, start, count)
+        return rows.with_inputs(*(self.take(np.asarray(part.inputs)) for part in (rows.support, rows.query)))
+
+    def blank(self) -> Task:
+        """One episode of the right shapes, all zeros."""
+        stacked, image = jax.eval_shape(lambda: self._block(0, 0)), self._splits[0].images.shape[1:]
+        task = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), stacked)
+        return task.with_inputs(*(jnp.zeros((len(part.inputs), *image), jnp.uint8) for part in (task.support, task.query)))
+
+    def _block(self, seed: int, start: int) -> Task:
+        tables, largest_class = (self._pools, self._chances, self._sizes), int(self._sizes.max())
+        return _draw_block(self.shape, largest_class, np.uint32(seed), self._stream, start, *tables)
+
+    @functools.cached_property
+    def _on_device(self) -> jax.Array | None:
+        if sum(part.images.nbytes for part in self._splits) > _device_room():
+            return None
+        return jnp.concatenate([jnp.asarray(part.images) for part in self._splits])
+
+
+def padded_share(episodes: Task) -> np.ndarray:
+    """For each of some stacked episodes, the least allowed share of the capacity that holds it."""
+    if episodes.support.mask is None or episodes.query.mask is None:
+        return np.ones(episodes.support.targets.shape[:-1])
+    used = np.maximum(np.mean(episodes.support.mask, axis=-1), np.mean(episodes.query.mask, axis=-1))
+    return np.take(_PADDED_SHARES, np.searchsorted(_PADDED_SHARES, used))
+
+
+def trim_padding(episodes: Task) -> Task:
+    """Drops padding that none of these drawn episodes needs."""
+    share = padded_share(episodes).max()
+    return jax.tree.map(lambda leaf: leaf[..., : math.ceil(share * leaf.shape[-1])], episodes)
+
+
+def _device_room() -> int:
+    """The bytes of images worth keeping on the device. A CPU reports no memory and needs no copy."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0) // 4
+
+
+def _pools(dataset: Dataset, split: str, shape: EpisodeShape) -> list[tuple[int, int]]:
+    """The runs of classes, as (first, count), within which an episode stays."""
+    part = dataset.split(split)
+    names, where = part.class_names, f"the {split} split of {dataset.name}"
+    if len(small := np.flatnonzero(part.class_sizes < shape.fewest_examples)):
+        smallest = part.class_sizes.argmin()
+        others = f" ({len(small)} classes are too small)" if len(small) > 1 else ""
+        raise UserError(
+            f"Class {names[smallest]!r} in {where} has {part.class_sizes[smallest]} images, but episodes "
+            f"need {shape.fewest_examples} for shots and queries{others}: lower those, or add images."
+        )
+    counts = [len(names)]
+    if shape.within_alphabet and dataset.name == "omniglot":
+        counts = [len(list(run)) for _, run in itertools.groupby(names, lambda name: name.split("/")[0])]
+    if max(counts) < shape.fewest_classes:
+        raise UserError(
+            f"Episodes need {shape.fewest_classes} classes, but {where} offers {max(counts)}: lower the ways."
+        )
+    runs = zip(itertools.accumulate(counts, initial=0), counts, strict=False)
+    return [(first, count) for first, count in runs if count >= shape.fewest_classes]
+
+
+@functools.partial(jax.jit, static_argnames=("shape", "largest_class"))
+def _draw_block(
+    shape: EpisodeShape,
+    largest_class: int,
+    seed: jax.Array,
+    stream: int,
+    start: int,
+    pools: jax.Array,
+    chances: jax.Array,
+    sizes: jax.Array,
+) -> Task:
+    root = jax.random.fold_in(jax.random.key(seed), stream)
+
+    def draw(index: jax.Array) -> Task:
+        pool_key, key = jax.random.split(jax.random.fold_in(root, index))
+        first, count = jax.random.choice(pool_key, pools, p=chances) if len(pools) > 1 else pools[0]
+        return shape.draw(key, Classes(first, count, jnp.cumsum(sizes) - sizes, sizes), largest_class)
+
+    return jax.vmap(draw)(start + jnp.arange(_BLOCK))

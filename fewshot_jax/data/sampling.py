@@ -1,0 +1,153 @@
+"""Drawing one episode as row numbers: a pure JAX function of a key."""
+
+import abc
+import dataclasses
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from fewshot_jax.errors import UserError
+from fewshot_jax.task import Examples, Task
+
+_MOST_SHOTS_COUNTED = 100  # Meta-Dataset's cap on what one class adds to the support set's size.
+
+
+class Classes(NamedTuple):
+    """The classes that one episode may draw from. They are `count` entries from `first` on."""
+
+    first: jax.Array
+    count: jax.Array
+    starts: jax.Array  # int [all classes]: each class's first row
+    sizes: jax.Array  # int [all classes]
+
+    def draw(self, key: jax.Array, ways: int, examples: int) -> tuple[jax.Array, jax.Array]:
+        """Distinct rows [ways, examples] of distinct classes, and those classes' sizes [ways]."""
+        class_key, row_key = jax.random.split(key)
+        chosen = self.first + draw_distinct(class_key, self.count, ways)
+        sizes = self.sizes[chosen]
+        return self.starts[chosen, None] + draw_distinct(row_key, sizes, examples), sizes
+
+
+def draw_distinct(key: jax.Array, population: jax.Array, count: int) -> jax.Array:
+    """Uniform ordered samples without replacement: population [...] -> [..., count].
+
+    The cost does not grow with the population. Entries past its size are in range but repeat.
+    """
+    place, population = jnp.arange(count, dtype=jnp.int32), population[..., None]
+    ranks = jax.random.randint(key, (*population.shape[:-1], count), 0, population - place, jnp.int32)
+
+    # Entry i is a rank among what entries 0..i-1 left. Putting those back, last first, makes it absolute.
+    def put_back(ranks: jax.Array, i: jax.Array) -> tuple[jax.Array, None]:
+        return ranks + ((place > i) & (ranks >= ranks[..., i, None])), None
+
+    return jnp.minimum(jax.lax.scan(put_back, ranks, place, reverse=True)[0], population - 1)
+
+
+class EpisodeShape(abc.ABC):
+    """How many classes and examples episodes have."""
+
+    within_alphabet: ClassVar[bool] = False
+
+    @property
+    @abc.abstractmethod
+    def fewest_classes(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def most_classes(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def fewest_examples(self) -> int:
+        """What every class must hold."""
+
+    @abc.abstractmethod
+    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+        """An episode whose inputs are row numbers. Any padding comes last."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Fixed(EpisodeShape):
+    ways: int = 5
+    shots: int = 1
+    queries: int = 15
+
+    def __post_init__(self) -> None:
+        if self.ways < 2 or self.shots < 1 or self.queries < 1:
+            raise UserError(
+                f"An episode needs at least 2 ways, 1 shot and 1 query, not {self.ways}, {self.shots} "
+                f"and {self.queries}."
+            )
+
+    @property
+    def fewest_classes(self) -> int:
+        return self.ways
+
+    most_classes = fewest_classes
+
+    @property
+    def fewest_examples(self) -> int:
+        return self.shots + self.queries
+
+    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+        rows, _ = classes.draw(key, self.ways, self.shots + self.queries)
+
+        def examples(rows: jax.Array) -> Examples:
+            return Examples(rows.ravel(), jnp.repeat(jnp.arange(self.ways), rows.shape[1]), ways=self.ways)
+
+        return Task(examples(rows[:, : self.shots]), examples(rows[:, self.shots :]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Variable(EpisodeShape):
+    """Meta-Dataset's episodes (Triantafillou et al., 2020): varying ways and imbalanced shots."""
+
+    within_alphabet = True
+    min_ways: int = 5
+    max_ways: int = 50
+    max_support: int = 500
+    max_queries: int = 10  # per class
+
+    def __post_init__(self) -> None:
+        if not (2 <= self.min_ways <= self.max_ways <= self.max_support and self.max_queries >= 1):
+            raise UserError(
+                f"Variable episodes need 2 <= min_ways <= max_ways <= max_support and a query, not {self}."
+            )
+
+    @property
+    def fewest_classes(self) -> int:
+        return self.min_ways
+
+    @property
+    def most_classes(self) -> int:
+        return self.max_ways
+
+    @property
+    def fewest_examples(self) -> int:
+        return 2
+
+    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+        ways_key, rows_key, share_key, balance_key = jax.random.split(key, 4)
+        most_ways = jnp.minimum(self.max_ways, classes.count)
+        ways = jax.random.randint(ways_key, (), self.min_ways, most_ways + 1, jnp.int32)
+        used = jnp.arange(self.max_ways) < ways
+        per_class = min(largest_class, self.max_support + self.max_queries)
+        rows, sizes = classes.draw(rows_key, self.max_ways, per_class)
+
+        queries = jnp.min(sizes // 2, where=used, initial=self.max_queries)
+        share = 1 - jax.random.uniform(share_key, dtype=jnp.float32)
+        wanted = jnp.ceil(share * jnp.minimum(_MOST_SHOTS_COUNTED, sizes - queries)).sum(where=used)
+        spare = jnp.minimum(self.max_support, wanted) - ways
+        weights = sizes * 2 ** jax.random.uniform(balance_key, sizes.shape, jnp.float32, -1, 1)
+        shots = jnp.minimum(jnp.int32(weights / weights.sum(where=used) * spare) + 1, sizes - queries)
+
+        def pack(skip: jax.Array | int, counts: jax.Array, capacity: int) -> Examples:
+            counts = jnp.where(used, counts, 0)
+            ends, place = jnp.cumsum(counts), jnp.arange(capacity)
+            mask = place < ends[-1]
+            labels = jnp.where(mask, (place[:, None] >= ends).sum(axis=1), 0)
+            columns = jnp.where(mask, skip + place - (ends - counts)[labels], 0)
+            return Examples(rows[labels, columns], labels, mask, self.max_ways)
+
+        return Task(pack(queries, shots, self.max_support), pack(0, queries, self.max_ways * self.max_queries))

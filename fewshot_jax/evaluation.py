@@ -1,0 +1,163 @@
+"""The evaluator: any learners and checkpoints on the same episodes."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from fewshot_jax.data.episodes import Episodes, padded_share, trim_padding
+from fewshot_jax.errors import UserError
+from fewshot_jax.learner import Embedding, Learner, Variables
+from fewshot_jax.parallel import Parallel
+from fewshot_jax.task import Metrics, Task, as_floats, to_float
+
+# What one device gets in one call.
+_MOST_TASKS = 25
+_MOST_INPUT_BYTES = 2**23
+
+Take = Callable[[np.ndarray], Any]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Estimate:
+    """One value per task. Subtracting two estimates from the same episodes gives the paired difference."""
+
+    per_task: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        return float(self.per_task.mean())
+
+    @property
+    def ci95(self) -> float:
+        """Half the width of the mean's 95% interval."""
+        return float(1.96 * self.per_task.std(ddof=1) / math.sqrt(len(self.per_task)))
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.per_task - other.per_task)
+
+
+Scores = dict[str, Estimate]
+
+
+def evaluate(
+    learner: Learner,
+    variables: Variables,
+    episodes: Episodes,
+    tasks: int = 1000,
+    seed: int = 0,
+    parallel: Parallel | None = None,
+) -> Scores:
+    """The `loss` and `accuracy` (0-1) of `learner.for_testing()` on the first `tasks` episodes."""
+    return evaluate_all([learner.for_testing()], [variables], episodes, tasks, seed, parallel)[0][0]
+
+
+def evaluate_all(
+    learners: Sequence[Learner],
+    checkpoints: Sequence[Variables],
+    episodes: Episodes,
+    tasks: int,
+    seed: int = 0,
+    parallel: Parallel | None = None,
+) -> list[list[Scores]]:
+    """Scores[checkpoint][learner], sharing the images, the compiled program and what its learners share."""
+    if tasks < 2:
+        raise UserError(f"An interval needs at least 2 tasks, not {tasks}.")
+    parallel = parallel or Parallel.create()
+    rows = episodes.draw(seed, 0, tasks)
+
+    by_embedding: dict[Embedding | None, dict[int, Learner]] = {}
+    for index, learner in enumerate(learners):
+        embedding, rest = learner.split_embedding() or (None, learner)
+        by_embedding.setdefault(embedding, {})[index] = rest
+
+    scores: list[dict[int, Scores]] = [{} for _ in checkpoints]
+    for embedding, group in by_embedding.items():
+        run = functools.partial(_score, tuple(group.values()), rows, seed, parallel)
+        if embedding is None:
+            found = run(checkpoints, episodes.take)
+        else:
+            found = [run([one], _embed_once(embedding, one, rows, episodes, parallel))[0] for one in checkpoints]
+        for known, new in zip(scores, found, strict=True):
+            known.update(zip(group, new, strict=True))
+    return [[known[index] for index in range(len(learners))] for known in scores]
+
+
+def _score(
+    learners: tuple[Learner, ...],
+    rows: Task,
+    seed: int,
+    parallel: Parallel,
+    checkpoints: Sequence[Variables],
+    take: Take,
+) -> list[list[Scores]]:
+    stacked = parallel.replicate(jax.tree.map(lambda *leaves: np.stack(leaves), *checkpoints))
+    tasks, examples = len(rows.query.targets), rows.support.targets.shape[1] + rows.query.targets.shape[1]
+    size = parallel.devices * min(_MOST_TASKS, _fitting(take, examples))
+    order = np.argsort(padded_share(rows), kind="stable")  # Tasks of a size go together.
+    results: list[Any] = []
+    with tqdm(total=tasks, desc="evaluate", unit="task", leave=False, disable=None, delay=2) as progress:
+        for batch in _batches(order, size):
+            drawn = trim_padding(jax.tree.map(lambda leaf, batch=batch: leaf[batch], rows))
+            numbers = (np.full(size, seed, np.uint32), batch.astype(np.int32))
+            results.append(_solve(learners, parallel, stacked, parallel.share_out(drawn, numbers, take)))
+            jax.block_until_ready(results[-2:-1])  # Stay one batch ahead of the devices, and no more.
+            progress.update(min(size, tasks - progress.n))
+
+    def collect(*parts: jax.Array) -> np.ndarray:
+        return np.concatenate(parts, dtype=np.float64)[:tasks][np.argsort(order)]
+
+    per_learner = jax.tree.map(collect, *results)
+    return [
+        [{name: Estimate(values[:, index]) for name, values in metrics.items()} for metrics in per_learner]
+        for index in range(len(checkpoints))
+    ]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _solve(learners: tuple[Learner, ...], parallel: Parallel, checkpoints: Variables, batch: Any) -> Any:
+    """For each learner, its metrics [tasks, checkpoints]. The compiler merges what learners share."""
+
+    def on_device(checkpoints: Variables, batch: Any) -> list[Metrics]:
+        def solve(task: Task, numbers: tuple[jax.Array, jax.Array]) -> list[Metrics]:
+            task, key = as_floats(task), jax.random.fold_in(jax.random.key(numbers[0]), numbers[1])
+            return parallel.map(lambda variables: [one.solve(variables, task, key) for one in learners], checkpoints)
+
+        return parallel.gather(parallel.map(solve, *batch))
+
+    return parallel.on_each_device(on_device, task_axis=0)(checkpoints, batch)
+
+
+def _embed_once(embedding: Embedding, variables: Variables, rows: Task, episodes: Episodes, parallel: Parallel) -> Take:
+    """Embeds each image that `rows` names, and returns the lookup from rows to embeddings."""
+    used = np.union1d(rows.support.inputs, rows.query.inputs)
+    variables, size = parallel.replicate(variables), parallel.devices * min(100, _fitting(episodes.take, 1))
+    parts = [
+        np.asarray(_embed(embedding, parallel, variables, parallel.share_out_inputs(batch, episodes.take)))
+        for batch in _batches(used, size)
+    ]
+    table = np.concatenate(parts)
+    return lambda rows: table[np.searchsorted(used, rows)]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _embed(embedding: Embedding, parallel: Parallel, variables: Variables, inputs: jax.Array) -> jax.Array:
+    def on_device(variables: Variables, inputs: jax.Array) -> jax.Array:
+        return parallel.gather(embedding(variables, to_float(inputs)))
+
+    return parallel.on_each_device(on_device, task_axis=0)(variables, inputs)
+
+
+def _fitting(take: Take, examples: int) -> int:
+    """How many sets of so many examples one device gets at a time."""
+    return max(1, _MOST_INPUT_BYTES // (examples * take(np.zeros(1, np.int32)).nbytes))
+
+
+def _batches(items: np.ndarray, size: int) -> np.ndarray:
+    """[batches, size]. The last item fills up the last batch, so that all have one shape."""
+    return np.pad(items, (0, -len(items) % size), mode="edge").reshape(-1, size)

@@ -1,0 +1,175 @@
+"""One config, from data to `result.json`."""
+
+import contextlib
+import copy
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from flax.traverse_util import flatten_dict
+from jax.experimental import multihost_utils
+from ml_collections import ConfigDict
+
+import fewshot_jax
+from fewshot_jax import sources, workdir
+from fewshot_jax.config import build_learner, build_optimizer, build_shape, check_ranges
+from fewshot_jax.data import Dataset, Preprocessing, load_dataset
+from fewshot_jax.data.augment import Augmentation
+from fewshot_jax.data.episodes import Episodes
+from fewshot_jax.errors import UserError
+from fewshot_jax.evaluation import evaluate
+from fewshot_jax.parallel import Parallel
+from fewshot_jax.training import Run, Schedule, Trainer, train
+from fewshot_jax.workdir import Workdir
+
+logger = logging.getLogger(__name__)
+
+Record = dict[str, Any]
+
+# A run stays the same run when these change. Its data is known by fingerprint, so it may move.
+_FREE_KEYS = ("train.steps", "data.name")
+
+
+class Experiment:
+    """Everything that a config describes. Building it checks the config and the data, and writes no run."""
+
+    def __init__(self, config: ConfigDict) -> None:
+        check_ranges(config)
+        self.config, self.learner, shape = copy.deepcopy(config), build_learner(config), build_shape(config)
+        names, test_names = sources.parse_names(config.data.name), sources.parse_names(config.data.test)
+        if not names:
+            raise UserError("data.name is empty: give a dataset's name or a path.")
+        self.config.data.update(name=",".join(names), test=",".join(test_names))
+        self.preprocessing: Preprocessing = sources.shared_preprocessing(names, config.data.image_size)
+        self.datasets = [load_dataset(name, self.preprocessing) for name in names]
+        self.tested = [load_dataset(name, self.preprocessing) for name in test_names] or self._having("test")
+
+        def episodes(datasets: Sequence[Dataset], split: str) -> Episodes | None:
+            for dataset in datasets:
+                sources.require_unseen([(d.name, d.class_names("train")) for d in self.datasets], dataset, split)
+            return Episodes(datasets, split, shape) if datasets else None
+
+        self.trainer = Trainer(
+            self.learner,
+            build_optimizer(config),
+            Episodes(self.datasets, "train", shape),
+            config.train.tasks_per_batch,
+            Augmentation(**config.augment),
+            Parallel.create(config.train.batching),
+        )
+        self.validation, self.test = episodes(self._having("val"), "val"), episodes(self.tested, "test")
+
+    def run(self, path: str | os.PathLike[str] | None = None) -> list[Record]:
+        """Trains or resumes each seed, and tests its best checkpoint. Returns the results."""
+        config = self.config
+        root = Workdir(path or self._default_path())
+        runs = [Run(config.seed, root)]
+        if config.train.seeds > 1:
+            seeds = range(config.seed, config.seed + config.train.seeds)
+            runs = [Run(seed, Workdir(root.path / f"seed{seed}")) for seed in seeds]
+
+        with contextlib.ExitStack() as locks:
+            for run in runs:
+                self._require_own(run)
+                locks.enter_context(run.workdir.locked())
+            multihost_utils.sync_global_devices("workdirs checked")
+            for run in runs:
+                self._describe(run)
+            logger.info("Workdir: %s", root.path)
+            if self.validation is None:
+                logger.warning("There are no validation classes, so the last checkpoint counts as the best.")
+            schedule = Schedule(
+                config.train.steps, config.train.checkpoint_every, config.train.log_every, config.eval.validation_tasks
+            )
+            train(self.trainer, runs, schedule, self.validation)
+            multihost_utils.sync_global_devices("checkpoints saved")
+            if self.test is None:
+                logger.warning("There are no test classes, so there is no %s.", workdir.RESULT)
+                return []
+            return [self._test(run, self.test) for run in runs]
+
+    def _having(self, split: str) -> list[Dataset]:
+        return [dataset for dataset in self.datasets if split in dataset.splits]
+
+    def _record(self, seed: int) -> Record:
+        config = self.config.to_dict()
+        config["seed"], config["train"]["seeds"] = seed, 1
+        return {
+            "format": workdir.FORMAT,
+            "config": config,
+            "preprocessing": dataclasses.asdict(self.preprocessing),
+            "data": sources.describe(self.datasets),
+        }
+
+    def _default_path(self) -> Path:
+        identity = _identity(self._record(self.config.seed)) | {"train.seeds": self.config.train.seeds}
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
+        data = re.sub(r"\W+", "_", sources.describe(self.datasets)["dataset"])[:40]
+        return Path("runs", f"{self.config.method.name}-{data}-{digest}")
+
+    def _require_own(self, run: Run) -> None:
+        if run.workdir.is_unused():
+            return
+        theirs, ours = _identity(run.workdir.record()), _identity(self._record(run.seed))
+        differing = [key for key in theirs if ours.get(key) != theirs[key]]
+        if differing:
+            key = "method.name" if "method.name" in differing else differing[0]
+            raise UserError(
+                f"{run.workdir.path} belongs to another config ({key} is {theirs[key]!r} there and "
+                f"{ours.get(key)!r} here): choose another workdir."
+            )
+        if (done := run.workdir.latest.step() or 0) > self.config.train.steps:
+            raise UserError(
+                f"{run.workdir.path} has already trained for {done} steps: raise train.steps or choose another workdir."
+            )
+
+    def _describe(self, run: Run) -> None:
+        run.workdir.write_json(workdir.RECORD, self._record(run.seed))
+        classes = [
+            {"dataset": dataset.name} | {split: dataset.class_names(split) for split in dataset.splits}
+            for dataset in self.datasets
+        ]
+        run.workdir.write_json(workdir.CLASSES, classes)
+
+    def _test(self, run: Run, episodes: Episodes) -> Record:
+        config, variable = self.config, self.config.task.variable
+        variables, best_step = run.workdir.variables("best")
+        scores = evaluate(self.learner, variables, episodes, config.eval.tasks, run.seed, self.trainer.parallel)
+        result = {
+            "method": config.method.name,
+            **sources.describe(self.tested),
+            "trained_on": sources.describe(self.datasets)["dataset"],
+            "ways": "variable" if variable else config.task.ways,
+            "shots": "variable" if variable else config.task.shots,
+            "test_steps": self.learner.for_testing().steps,
+            "tasks": config.eval.tasks,
+            "accuracy": 100 * scores["accuracy"].mean,
+            "ci95": 100 * scores["accuracy"].ci95,
+            "transductive": self.learner.transductive,
+            "train_steps": config.train.steps,
+            "best_step": best_step,
+            "seed": run.seed,
+            "versions": _versions(),
+            "device": jax.devices()[0].device_kind,
+        }
+        run.workdir.write_json(workdir.RESULT, result)
+        return result
+
+
+def _identity(record: Record) -> Record:
+    """What makes a run this run and no other."""
+    keys = flatten_dict(record["config"], sep=".") | {"the data's fingerprint": record["data"]["fingerprint"]}
+    return {key: value for key, value in keys.items() if key not in _FREE_KEYS}
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax", "numpy")}
+    return {"fewshot-jax": fewshot_jax.__version__} | libraries

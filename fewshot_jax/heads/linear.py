@@ -1,0 +1,47 @@
+"""Heads with weights, which an inner loop fits."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from fewshot_jax.errors import UserError
+from fewshot_jax.heads.base import Head
+from fewshot_jax.task import Examples
+
+Weights = dict[str, jax.Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Linear(Head):
+    """One learned vector per label. A task with fewer ways uses the first ones."""
+
+    name = "linear"
+
+    def init(self, key: jax.Array, support: Examples) -> Weights:
+        outputs = support.ways or support.targets.shape[-1]
+        kernel = nn.initializers.xavier_uniform()(key, (support.inputs.shape[-1], outputs))
+        return {"kernel": kernel, "bias": jnp.zeros(outputs, kernel.dtype)}
+
+    def start(self, params: Weights, ways: int | None) -> Weights:
+        if ways is not None and ways > len(params["bias"]):
+            raise UserError(
+                f"A linear head trained on {len(params['bias'])} ways cannot tell {ways} apart: "
+                "use the nil or prototype predictor."
+            )
+        return jax.tree.map(lambda weight: weight[..., :ways], params)
+
+    def apply(self, fitted: Weights, features: jax.Array) -> jax.Array:
+        return features @ fitted["kernel"] + fitted["bias"]
+
+
+@dataclasses.dataclass(frozen=True)
+class SharedVector(Linear):
+    """One learned vector, copied to every class (Ye & Chao, 2022). The copies part as they adapt."""
+
+    def init(self, key: jax.Array, support: Examples) -> Weights:
+        return super().init(key, dataclasses.replace(support, ways=1))
+
+    def start(self, params: Weights, ways: int | None) -> Weights:
+        return jax.tree.map(lambda weight: jnp.repeat(weight, ways or 1, axis=-1), params)

@@ -1,0 +1,63 @@
+"""Heads without weights, which compare a query with each class's mean feature."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fewshot_jax.heads.base import Head
+from fewshot_jax.task import Examples
+
+
+def class_means(support: Examples) -> jax.Array:
+    """[ways, d]; zero for a label that no example has."""
+    membership = support.membership.astype(support.inputs.dtype)
+    # Full precision keeps a lone example exactly equal to its prototype on every device.
+    totals = jnp.matmul(membership.T, support.inputs, precision="highest")
+    return totals / jnp.maximum(membership.sum(axis=0), 1)[:, None]
+
+
+def distances(points: jax.Array, centres: jax.Array, squared: bool) -> jax.Array:
+    """Euclidean distances: [n, d], [m, d] -> [n, m]."""
+    squares = jnp.square(points[:, None] - centres).sum(axis=-1)
+    return squares if squared else _root(squares)
+
+
+def _root(squares: jax.Array, at_zero: float = 0) -> jax.Array:
+    # The root has no derivative at 0, and an epsilon under it gives a huge second one. So skip zeros.
+    zero = squares == 0
+    return jnp.where(zero, at_zero, jnp.sqrt(jnp.where(zero, 1, squares)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Prototypes(Head):
+    """Logits are negative distances to the class means (Snell et al., 2017)."""
+
+    name = "prototype"
+    squared: bool = True
+    stop_gradient: bool = False
+
+    def fit(self, weights: Any, support: Examples) -> jax.Array:
+        means = class_means(support)
+        return jax.lax.stop_gradient(means) if self.stop_gradient else means
+
+    def apply(self, fitted: jax.Array, features: jax.Array) -> jax.Array:
+        return -distances(features, fitted, self.squared)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cosine(Head):
+    """Logits are cosines to the class means: NIL testing (Raghu et al., 2020; Oh et al., 2021)."""
+
+    name = "nil"
+
+    def fit(self, weights: Any, support: Examples) -> jax.Array:
+        return _unit(class_means(support))
+
+    def apply(self, fitted: jax.Array, features: jax.Array) -> jax.Array:
+        return _unit(features) @ fitted.T
+
+
+def _unit(vectors: jax.Array) -> jax.Array:
+    return vectors / _root(jnp.square(vectors).sum(axis=-1, keepdims=True), at_zero=1)

@@ -1,0 +1,114 @@
+"""The named methods. Defaults are the NP-MAML paper's, and each keyword is a `method.*` config key."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+from fewshot_jax import heads, inner
+from fewshot_jax.errors import require_choice
+from fewshot_jax.methods.composed import Composed
+from fewshot_jax.nets import Backbone
+
+
+def maml(
+    backbone: Backbone,
+    norm: str = "support",
+    *,
+    adapts: tuple[str, ...] = ("*",),
+    steps: int = 5,
+    test_steps: int | None = None,
+    rate: float = 0.01,
+    first_order: bool = False,
+) -> Composed:
+    """MAML (Finn et al., 2017): gradient steps on the support set's loss, under a linear head."""
+    loop = inner.InnerLoop(steps, inner.SGD(rate), inner.first_order if first_order else inner.unrolled)
+    return Composed(backbone, heads.Linear(), adapts, loop, norm=norm, test_steps=test_steps)
+
+
+# ANIL (Raghu et al., 2020) adapts only the head, BOIL (Oh et al., 2021) only the body.
+anil = functools.partial(maml, adapts=("head",))
+boil = functools.partial(maml, adapts=("early", "penult"), steps=1, rate=0.5)
+boil4 = functools.partial(boil, adapts=("penult",))
+
+
+def unicorn_maml(
+    backbone: Backbone,
+    norm: str = "support",
+    *,
+    steps: int = 5,
+    test_steps: int | None = None,
+    rate: float = 0.01,
+    first_order: bool = True,
+) -> Composed:
+    """UnicornMAML (Ye & Chao, 2022), without pretraining: MAML from one head vector for all classes."""
+    learner = maml(backbone, norm, steps=steps, test_steps=test_steps, rate=rate, first_order=first_order)
+    return dataclasses.replace(learner, head=heads.SharedVector())
+
+
+def protonet(backbone: Backbone, norm: str = "support", *, squared: bool = True) -> Composed:
+    """Prototypical networks (Snell et al., 2017): the nearest class mean, with no inner loop."""
+    return Composed(backbone, heads.Prototypes(squared), norm=norm)
+
+
+def npmaml(
+    backbone: Backbone,
+    norm: str = "support",
+    *,
+    adapts: tuple[str, ...] = ("early", "penult"),
+    steps: int = 1,
+    test_steps: int | None = None,
+    rate: float = 0.5,
+    squared: bool = False,
+    pairs: str = "mean",
+    prototypes: str = "before",
+    stop_gradient: str = "inner",
+    points: str = "examples",
+    own_class: bool = False,
+) -> Composed:
+    """NP-MAML: a step that pushes the classes apart (Eq. 12), then the nearest prototype (Eq. 11).
+
+    The last six arguments are the readings that those equations leave open.
+
+    Args:
+        squared: Whether the distance in both equations is squared.
+        pairs: Eq. 12 takes the `mean` over its pairs, or their `sum` divided by the shots.
+        prototypes: Eq. 11's come from the body `before` or `after` the step.
+        stop_gradient: The prototypes are constants in Eq. 12 (`inner`), Eq. 11 (`outer`), `both` or `none`.
+        points: Eq. 12 measures from the support `examples` or from the class `means`.
+        own_class: Whether Eq. 12 also pushes a point from its own prototype.
+    """
+    require_choice("method.pairs", pairs, ("mean", "sum"))
+    require_choice("method.prototypes", prototypes, ("before", "after"))
+    require_choice("method.stop_gradient", stop_gradient, ("inner", "outer", "both", "none"))
+    require_choice("method.points", points, ("examples", "means"))
+    repulsion = inner.Repulsion(
+        squared=squared,
+        average=pairs == "mean",
+        stop_gradient=stop_gradient in ("inner", "both"),
+        from_means=points == "means",
+        own_class=own_class,
+    )
+    return Composed(
+        backbone,
+        heads.Prototypes(squared, stop_gradient=stop_gradient in ("outer", "both")),
+        adapts,
+        inner.InnerLoop(steps, inner.SGD(rate)),
+        repulsion,
+        norm=norm,
+        fit_before=prototypes == "before",
+        test_steps=test_steps,
+    )
+
+
+npmaml4 = functools.partial(npmaml, adapts=("penult",))
+
+METHODS: dict[str, Callable[..., Composed]] = {
+    "npmaml": npmaml,
+    "npmaml4": npmaml4,
+    "maml": maml,
+    "anil": anil,
+    "boil": boil,
+    "boil4": boil4,
+    "protonet": protonet,
+    "unicorn_maml": unicorn_maml,
+}

@@ -1,0 +1,43 @@
+"""Batch normalisation whose statistics are an explicit input or output."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+STATISTICS = "statistics"
+EPSILON = 1e-5
+
+
+class Moments(NamedTuple):
+    mean: jax.Array  # [channels]
+    variance: jax.Array  # [channels]
+
+
+def channel_moments(maps: jax.Array, mask: jax.Array | None) -> Moments:
+    """The moments of `maps` [n, h, w, channels] over the examples that `mask` [n] keeps."""
+    where = None if mask is None else mask[:, None, None, None]
+    return Moments(jnp.mean(maps, (0, 1, 2), where=where), jnp.var(maps, (0, 1, 2), where=where))
+
+
+class Norm(nn.Module):
+    """Measures and stores its statistics when the `statistics` collection is mutable, else reads them."""
+
+    channels: int
+
+    def setup(self) -> None:
+        self.scale = self.param("scale", nn.initializers.uniform(1.0), (self.channels,))
+        self.shift = self.param("shift", nn.initializers.zeros, (self.channels,))
+        self.mean = self.variable(STATISTICS, "mean", jnp.zeros, self.channels, self.scale.dtype)
+        self.variance = self.variable(STATISTICS, "variance", jnp.ones, self.channels, self.scale.dtype)
+
+    @property
+    def measures(self) -> bool:
+        return self.is_mutable_collection(STATISTICS) and not self.is_initializing()
+
+    def __call__(self, maps: jax.Array, measured: Moments | None) -> jax.Array:
+        if measured is not None:
+            self.mean.value, self.variance.value = measured
+        gain = self.scale * jax.lax.rsqrt(self.variance.value + EPSILON)
+        return (maps - self.mean.value) * gain + self.shift

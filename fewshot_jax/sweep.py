@@ -1,0 +1,126 @@
+"""Testing trained runs over a grid of datasets, ways, shots, predictors and inner steps."""
+
+import dataclasses
+import itertools
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fewshot_jax import heads, sources
+from fewshot_jax.data import Dataset, Preprocessing, load_dataset, native_size
+from fewshot_jax.data.episodes import Episodes
+from fewshot_jax.data.sampling import EpisodeShape, Fixed
+from fewshot_jax.config import build_shape
+from fewshot_jax.errors import UserError, require_choice
+from fewshot_jax.evaluation import evaluate_all
+from fewshot_jax.methods import Composed
+from fewshot_jax.model import Model
+
+logger = logging.getLogger(__name__)
+
+PREDICTORS = (heads.Linear.name, *heads.UNTRAINED)
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """The cells to test. What is left empty is as each run was trained."""
+
+    datasets: Sequence[str] = ()
+    ways: Sequence[int] = ()
+    shots: Sequence[int] = ()
+    predictors: Sequence[str] = ()
+    steps: Sequence[int] = ()
+    queries: int | None = None
+    tasks: int | None = None
+    seed: int | None = None
+    split: str = "test"
+    image_size: int | str | None = None  # Or "native", for each dataset's own.
+
+
+class _Batch(NamedTuple):
+    """Cells that share their episodes and their compiled program."""
+
+    dataset: str
+    preprocessing: Preprocessing
+    shape: EpisodeShape
+    tasks: int
+    seed: int
+    learners: tuple[Composed, ...]
+
+
+def sweep(models: Sequence[Model], grid: Grid) -> Iterator[dict[str, Any]]:
+    """Yields one row per cell that the models can do. Every cell is checked before the first is run."""
+    for predictor in grid.predictors:
+        require_choice("predictor", predictor, PREDICTORS)
+    batches: dict[_Batch, list[Model]] = {}
+    skipped: dict[str, None] = {}
+    for model in models:
+        for batch in _plan(model, grid, skipped):
+            batches.setdefault(batch, []).append(model)
+    if not batches:
+        raise UserError(f"No cell can be tested. {next(iter(skipped))}")
+
+    datasets: dict[tuple[str, Preprocessing], Dataset] = {}
+    planned = []
+    for batch, members in batches.items():
+        source = (batch.dataset, batch.preprocessing)
+        dataset = datasets[source] = datasets.get(source) or load_dataset(*source)
+        for model in members if grid.split != "train" else ():
+            sources.require_unseen(model.train_classes, dataset, grid.split)
+        planned.append((batch, members, dataset, Episodes(dataset, grid.split, batch.shape)))
+    for reason in skipped:
+        logger.info("Some cells are left out. %s", reason)
+
+    for batch, members, dataset, episodes in planned:
+        checkpoints = [model.variables for model in members]
+        scores = evaluate_all(batch.learners, checkpoints, episodes, batch.tasks, batch.seed)
+        for model, per_learner in zip(members, scores, strict=True):
+            for learner, score in zip(batch.learners, per_learner, strict=True):
+                data, task = sources.describe([dataset]), model.config.task
+                yield {
+                    "method": model.config.method.name,
+                    "predictor": learner.head.name,
+                    "test_steps": learner.steps,
+                    "dataset": data["dataset"],
+                    "train_shots": "variable" if task.variable else task.shots,
+                    "test_shots": getattr(batch.shape, "shots", "variable"),
+                    "test_ways": getattr(batch.shape, "ways", "variable"),
+                    "accuracy": round(100 * score["accuracy"].mean, 2),
+                    "ci95": round(100 * score["accuracy"].ci95, 2),
+                    "transductive": learner.transductive,
+                    "split": grid.split,
+                    "tasks": batch.tasks,
+                    "image_size": batch.preprocessing.size,
+                    "seed": model.config.seed,
+                    "checkpoint_step": model.step,
+                    "edition": data["edition"],
+                    "fingerprint": data["fingerprint"],
+                    "workdir": os.fspath(model.path),
+                }
+
+
+def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch]:
+    """The batches of one model. Adds the reason for each cell that it cannot do to `skipped`."""
+    config, task = model.config, model.config.task
+    shapes = [build_shape(config)]
+    if grid.ways or grid.shots or grid.queries is not None:
+        queries = task.queries if grid.queries is None else grid.queries
+        sizes = itertools.product(grid.ways or [task.ways], grid.shots or [task.shots])
+        shapes = [Fixed(ways, shots, queries) for ways, shots in dict.fromkeys(sizes)]
+    tasks = config.eval.tasks if grid.tasks is None else grid.tasks
+    seed = config.seed if grid.seed is None else grid.seed
+
+    for name in dict.fromkeys(grid.datasets or sources.parse_names(config.data.test or config.data.name)):
+        size = native_size(name) if grid.image_size == "native" else grid.image_size
+        assert not isinstance(size, str)
+        preprocessing = sources.resized(model.preprocessing, size)
+        for shape in shapes:
+            learners: dict[Composed, None] = {}
+            for predictor, steps in itertools.product(grid.predictors or [None], grid.steps or [None]):
+                try:
+                    learners[model.tester(predictor, steps, shape, preprocessing)] = None
+                except UserError as error:
+                    skipped[f"{config.method.name}: {error}"] = None
+            if learners:
+                yield _Batch(name, preprocessing, shape, tasks, seed, tuple(learners))

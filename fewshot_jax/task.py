@@ -1,0 +1,65 @@
+"""One few-shot task, and how answers to it are scored."""
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import optax
+
+Metrics = dict[str, jax.Array]
+
+
+@flax.struct.dataclass
+class Examples:
+    """Inputs with their targets. Padding, which `mask` marks False, must influence nothing."""
+
+    inputs: jax.Array  # [n, ...]
+    targets: jax.Array  # int [n] in classification, float [n, outputs] in regression
+    mask: jax.Array | None = None  # bool [n]
+    # The number of labels, counting any that no example has. None in regression.
+    ways: int | None = flax.struct.field(pytree_node=False, default=None)
+
+    def with_inputs(self, inputs: jax.Array) -> "Examples":
+        return Examples(inputs, self.targets, self.mask, self.ways)
+
+    @property
+    def kept(self) -> jax.Array:
+        return jnp.ones(len(self.targets), bool) if self.mask is None else self.mask
+
+    @property
+    def membership(self) -> jax.Array:
+        """bool [n, ways]: which class each example has. Padding has none."""
+        assert self.ways is not None, "Only classification has classes."
+        return (self.targets[:, None] == jnp.arange(self.ways)) & self.kept[:, None]
+
+    @property
+    def present(self) -> jax.Array:
+        """bool [ways]: which labels occur."""
+        return self.membership.any(axis=0)
+
+
+@flax.struct.dataclass
+class Task:
+    support: Examples
+    query: Examples
+
+    def with_inputs(self, support: jax.Array, query: jax.Array) -> "Task":
+        return Task(self.support.with_inputs(support), self.query.with_inputs(query))
+
+
+def to_float(inputs: jax.Array) -> jax.Array:
+    """Turns uint8 pixels into 0-1 and leaves other inputs alone."""
+    return inputs / 255 if inputs.dtype == jnp.uint8 else inputs
+
+
+def as_floats(task: Task) -> Task:
+    return task.with_inputs(to_float(task.support.inputs), to_float(task.query.inputs))
+
+
+def score(outputs: jax.Array, examples: Examples) -> Metrics:
+    """Mean cross-entropy (`loss`) and `accuracy` of logits, or the mean squared error of real outputs."""
+    if examples.ways is None:
+        errors = jnp.square(outputs - examples.targets).mean(axis=-1)
+        return {"loss": errors.mean(where=examples.mask)}
+    losses = optax.softmax_cross_entropy_with_integer_labels(outputs, examples.targets)
+    hits = outputs.argmax(axis=-1) == examples.targets
+    return {"loss": losses.mean(where=examples.mask), "accuracy": hits.mean(where=examples.mask)}

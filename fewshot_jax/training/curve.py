@@ -1,0 +1,22 @@
+"""The learning curve."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+
+def plot_curve(rows: list[dict[str, float]], path: Path) -> None:
+    """Draws the rows of `metrics.jsonl` as a PNG."""
+    names = [name for name in ("loss", "accuracy") if name in rows[0]]
+    figure = Figure(figsize=(4.5 * len(names), 3.2), layout="constrained")
+    for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
+        for label, key, style in (("training", name, "-"), ("validation", f"val_{name}", "o-")):
+            if points := [(row["step"], row[key]) for row in rows if key in row]:
+                axes.plot(*zip(*points, strict=True), style, label=label, markersize=4)
+        axes.set(xlabel="step", ylabel=name)
+        axes.grid(alpha=0.3)
+        axes.legend()
+        if name == "accuracy":
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.savefig(path, format="png", dpi=120)

@@ -1,0 +1,127 @@
+"""The training loop: steps, validation, checkpoints and exact resumption."""
+
+import dataclasses
+import itertools
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import flax.serialization
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from fewshot_jax.data.episodes import Episodes
+from fewshot_jax.errors import UserError
+from fewshot_jax.evaluation import evaluate
+from fewshot_jax.training.curve import plot_curve
+from fewshot_jax.training.step import Trainer, TrainState
+from fewshot_jax.workdir import CURVE, Workdir
+
+logger = logging.getLogger(__name__)
+
+
+class Run(NamedTuple):
+    seed: int
+    workdir: Workdir
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    steps: int
+    checkpoint_every: int = 500  # Each checkpoint is validated.
+    log_every: int = 50
+    validation_tasks: int = 200
+
+    def pauses(self, start: int) -> list[int]:
+        """The steps after `start` at which metrics reach the host."""
+        periods = (self.log_every, self.checkpoint_every)
+        regular = {step for period in periods for step in range(period, self.steps, period)}
+        return sorted(step for step in regular | {self.steps} if step > start)
+
+
+def train(trainer: Trainer, runs: Sequence[Run], schedule: Schedule, validation: Episodes | None) -> None:
+    """Brings each run from its latest checkpoint to `schedule.steps`.
+
+    Runs that stand at the same step train together in one compiled program. Without `validation`,
+    the latest checkpoint counts as the best.
+    """
+    by_step: dict[int, list[Run]] = {}
+    for run in runs:
+        by_step.setdefault(run.workdir.latest.step() or 0, []).append(run)
+    for start, together in sorted(by_step.items()):
+        if start < schedule.steps:
+            _train_together(trainer, together, start, schedule, validation)
+
+
+def _train_together(
+    trainer: Trainer, runs: Sequence[Run], start: int, schedule: Schedule, validation: Episodes | None
+) -> None:
+    if start:
+        logger.info("Resuming from step %d.", start)
+    states = trainer.stack([_resume(trainer, run, start) for run in runs])
+    seeds, pauses = [run.seed for run in runs], [start, *schedule.pauses(start)]
+    # An accelerator takes all the steps up to a pause in one call; a CPU gains nothing by that.
+    steps_per_call = math.gcd(*pauses, 100) if trainer.parallel.vmap else 1
+
+    with tqdm(total=schedule.steps, initial=start, desc="train", unit="step", disable=None) as progress:
+        for first, step in itertools.pairwise(pauses):
+            calls: list[Any] = []
+            for batch in trainer.batches(seeds, first, step, steps_per_call):
+                states, metrics = trainer.update(states, batch)
+                jax.block_until_ready(calls[-1:])  # Stay one call ahead of the devices, and no more.
+                calls.append(metrics)
+                progress.update(steps_per_call)
+            metrics = jax.tree.map(lambda *parts: np.concatenate(parts), *calls)
+            _require_finite(metrics, first, runs[0].workdir)
+
+            due = step % schedule.checkpoint_every == 0 or step == schedule.steps
+            for index, run in enumerate(runs):
+                row = {name: float(values[:, index].mean()) for name, values in metrics.items()}
+                if due:
+                    state = jax.tree.map(lambda leaf, index=index: np.array(leaf)[index, ...], states)
+                    _checkpoint(trainer, run, step, state, row, schedule, validation)
+                else:
+                    run.workdir.log(step, row)
+            progress.set_postfix(loss=f"{metrics['loss'].mean():.3f}")
+
+
+def _resume(trainer: Trainer, run: Run, step: int) -> TrainState:
+    state = trainer.init(run.seed)
+    run.workdir.forget_metrics_after(step)
+    return flax.serialization.from_state_dict(state, run.workdir.latest.load()) if step else state
+
+
+def _checkpoint(
+    trainer: Trainer,
+    run: Run,
+    step: int,
+    state: TrainState,
+    row: dict[str, float],
+    schedule: Schedule,
+    validation: Episodes | None,
+) -> None:
+    """Validates, logs and saves. `latest` goes last: until it is there, a restart repeats all this."""
+    merit = float(step)
+    if validation is not None:
+        tasks = schedule.validation_tasks
+        scores = evaluate(trainer.learner, state.variables, validation, tasks, run.seed, trainer.parallel)
+        row = row | {f"val_{name}": estimate.mean for name, estimate in scores.items()}
+        merit = row.get("val_accuracy", -row["val_loss"])
+    logger.info("seed %d, step %d: %s", run.seed, step, ", ".join(f"{k} {v:.4g}" for k, v in row.items()))
+    run.workdir.log(step, row)
+    run.workdir.write(CURVE, lambda path: plot_curve(run.workdir.metrics(), path))
+    run.workdir.keep_if_best(step, state.variables, merit)
+    run.workdir.latest.save(step, flax.serialization.to_state_dict(state))
+
+
+def _require_finite(metrics: dict[str, np.ndarray], first: int, workdir: Workdir) -> None:
+    finite = np.isfinite(metrics["loss"] + metrics["gradient_norm"]).all(axis=1)
+    if not finite.all():
+        saved = workdir.latest.step()
+        kept = f"the checkpoint of step {saved} is kept" if saved else "nothing was saved yet"
+        raise UserError(
+            f"The loss or its gradient is not finite at step {first + finite.argmin() + 1}, and {kept}: "
+            "lower train.learning_rate or method.rate."
+        )

@@ -1,0 +1,112 @@
+"""The folder that holds one run. It is self-contained, movable and free of pickles."""
+
+import contextlib
+import functools
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+
+from fewshot_jax.checkpoints import Checkpoints
+from fewshot_jax.data.storage import atomic
+from fewshot_jax.errors import UserError
+from fewshot_jax.learner import Variables
+
+FORMAT = 1
+
+RECORD = "config.json"
+CLASSES = "classes.json"
+METRICS = "metrics.jsonl"
+CURVE = "learning_curve.png"
+RESULT = "result.json"
+_CHECKPOINTS = "checkpoints"
+
+
+def _first_process_only(method: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(method)
+    def guarded(*args: Any) -> None:
+        if jax.process_index() == 0:
+            method(*args)
+
+    return guarded
+
+
+class Workdir:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.latest = Checkpoints(self.path / _CHECKPOINTS / "latest", keep=2)
+        self.best = Checkpoints(self.path / _CHECKPOINTS / "best", keep=1)
+
+    def is_unused(self) -> bool:
+        """Whether a run can start here without overwriting anything."""
+        names = (RECORD, CLASSES, METRICS, CURVE, RESULT, _CHECKPOINTS)
+        return not any((self.path / name).exists() for name in names)
+
+    def record(self) -> dict[str, Any]:
+        """The run's resolved `config`, its `preprocessing` and the `data` that it trained on."""
+        try:
+            record = json.loads((self.path / RECORD).read_text(encoding="utf-8"))
+            newer = record["format"] > FORMAT
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{self.path} is not a training run's workdir (it has no readable {RECORD} of one): "
+                "choose another folder."
+            ) from error
+        if newer:
+            raise UserError(f"{self.path} was written by a newer fewshot-jax: upgrade to open it.")
+        return record
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Creates the folder, and keeps other runs out of it."""
+        with contextlib.ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                if jax.process_index() == 0:
+                    stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
+            except filelock.Timeout:
+                raise UserError(f"Another run is using {self.path}: stop it or choose another workdir.") from None
+            except OSError as error:
+                raise UserError(f"Cannot write to {self.path} ({error.strerror}): choose another workdir.") from error
+            yield
+
+    @_first_process_only
+    def write(self, name: str, writer: Callable[[Path], object]) -> None:
+        """Calls `writer` with a path to write. The file appears whole or not at all."""
+        with atomic(self.path / name) as path:
+            writer(path)
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, lambda path: path.write_text(json.dumps(value, indent=2) + "\n"))
+
+    @_first_process_only
+    def log(self, step: int, metrics: dict[str, float]) -> None:
+        with (self.path / METRICS).open("a") as file:
+            file.write(json.dumps({"step": step} | metrics) + "\n")
+
+    def metrics(self) -> list[dict[str, float]]:
+        path = self.path / METRICS
+        whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in whole_lines]
+
+    def forget_metrics_after(self, step: int) -> None:
+        """Drops the rows that a run resumed at `step` will write again."""
+        lines = [json.dumps(row) + "\n" for row in self.metrics() if row["step"] <= step]
+        self.write(METRICS, lambda path: path.write_text("".join(lines)))
+
+    @_first_process_only
+    def keep_if_best(self, step: int, variables: Variables, merit: float) -> None:
+        if (self.best.step() or 0) < step and (self.best.step() is None or merit > self.best.load()["merit"]):
+            self.best.save(step, {"variables": variables, "merit": np.array(merit)})
+
+    def variables(self, checkpoint: str = "best") -> tuple[Variables, int]:
+        """The variables of the `best` or the `latest` checkpoint, and their step."""
+        checkpoints = {"best": self.best, "latest": self.latest}[checkpoint]
+        if (step := checkpoints.step()) is None:
+            raise UserError(f"{self.path} has no checkpoint yet: let its training run for longer.")
+        return checkpoints.load()["variables"], step
