@@ -6,7 +6,6 @@ fewshot prepare --dataset=mini_imagenet [--source=PATH]
 from pathlib import Path
 
 from absl import flags
-from absl import logging as absl_logging
 
 from data_prep.prepare import prepare
 from data_prep.recipes import recipe
@@ -22,13 +21,10 @@ _OVERWRITE = flags.DEFINE_bool("overwrite", False, "Replace what is already prep
 
 
 def main(argv: list[str]) -> None:
-    if len(argv) > 1:
-        raise UserError(f"Unexpected argument {argv[1]!r}; use --dataset=NAME and --source=PATH.")
     if not _DATASET.value:
         raise UserError(f"Say what to prepare with --dataset, one of {', '.join(BENCHMARKS)}.")
     if _SOURCE.value == "":
         raise UserError("--source is empty; give a path, or leave it out to download the data.")
-    absl_logging.set_verbosity(absl_logging.ERROR)  # TFDS narrates every step.
     source = Path(_SOURCE.value).expanduser().resolve() if _SOURCE.value else None
     prepare(recipe(_DATASET.value), source, overwrite=_OVERWRITE.value)
 
