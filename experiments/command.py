@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 
 from absl import app, flags
+from absl import logging as absl_logging
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fewshot_jax.errors import UserError
@@ -16,8 +17,12 @@ def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> 
     def parse(argv: list[str]) -> list[str]:
         if {"--help", "-h"} & set(argv):
             module = sys.modules[main.__module__]
-            print(module.__doc__, flags.FLAGS.module_help(sys.argv[0] if module.__name__ == "__main__" else module))
+            print(
+                module.__doc__,
+                flags.FLAGS.module_help(sys.argv[0] if module.__name__ == "__main__" else module),
+            )
             sys.exit()
+        flags.FLAGS.set_default("verbosity", absl_logging.WARNING)  # Orbax and JAX say a lot at INFO.
         try:
             rest = flags.FLAGS(argv, known_only=takes_overrides)
         except flags.Error as error:
@@ -29,10 +34,10 @@ def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> 
     loggers = [logging.getLogger(package) for package in ("fewshot_jax", "experiments", "data_prep")]
     for logger in loggers:
         logger.setLevel(logging.INFO)
+        logger.addHandler(logging.StreamHandler())
         logger.propagate = False
     try:
         with logging_redirect_tqdm(loggers):
-            logging.getLogger("absl").addFilter(lambda record: record.levelno >= logging.WARNING)
             app.run(main, flags_parser=parse)
     except UserError as error:
         sys.exit(f"error: {error}")

@@ -23,7 +23,9 @@ from fewshot_jax.workdir import RECORD
 
 WORKDIR = flags.DEFINE_string("workdir", "", "Trained runs, separated by commas.")
 CHECKPOINTS = flags.DEFINE_list("checkpoints", "best", "best, latest or both.")
-DATASETS = flags.DEFINE_string("datasets", "", "Names or paths. This and the next ones default to the run's own.")
+DATASETS = flags.DEFINE_string(
+    "datasets", "", "Names or paths. This and the next ones default to the run's own."
+)
 WAYS = flags.DEFINE_list("ways", [], "Classes per task.")
 SHOTS = flags.DEFINE_list("shots", [], "Support images per class.")
 QUERIES = flags.DEFINE_integer("queries", None, "Queries per class.", 1)
@@ -77,7 +79,9 @@ def _integers(flag: str, values: list[str]) -> list[int]:
 
 def _runs_in(path: Path) -> list[Path]:
     """A run of several seeds has a workdir for each."""
-    seeds = [] if (path / RECORD).exists() else sorted(record.parent for record in path.glob(f"seed*/{RECORD}"))
+    seeds = (
+        [] if (path / RECORD).exists() else sorted(record.parent for record in path.glob(f"seed*/{RECORD}"))
+    )
     return seeds or [path]
 
 

@@ -13,8 +13,12 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.runtime import tune_process
 
-CONFIG = flags.DEFINE_string("config", None, "configs/METHOD.py[:PRESET]. Change any key with --config.KEY=VALUE.")
-WORKDIR = flags.DEFINE_string("workdir", None, "The run's folder. By default each config has its own in runs/.")
+CONFIG = flags.DEFINE_string(
+    "config", None, "configs/METHOD.py[:PRESET]. Change any key with --config.KEY=VALUE."
+)
+WORKDIR = flags.DEFINE_string(
+    "workdir", None, "The run's folder. By default each config has its own in runs/."
+)
 COORDINATOR = flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to train on several hosts.")
 PROCESSES = flags.DEFINE_integer("processes", None, "With --coordinator: how many processes take part.", 1)
 PROCESS_ID = flags.DEFINE_integer("process_id", None, "With --coordinator: this one's number, from 0.", 0)

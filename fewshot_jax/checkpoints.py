@@ -46,4 +46,6 @@ class Checkpoints:
         context.multiprocessing.primary_host = jax.process_index()
         context.multiprocessing.active_processes = {jax.process_index()}
         policy = ocp.training.preservation_policies.LatestN(self.keep)
-        return ocp.training.Checkpointer(self.folder.absolute(), context=context, preservation_policy=policy, **options)
+        return ocp.training.Checkpointer(
+            self.folder.absolute(), context=context, preservation_policy=policy, **options
+        )

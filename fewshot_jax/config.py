@@ -60,7 +60,9 @@ def base_config(method: str, preset: str = "") -> ConfigDict:
         config.data.name = "mini_imagenet"
         config.task.update(shots=shots, queries=15)
         config.model.update(filters=64, norm="batch")
-        config.train.update(steps=30_000, tasks_per_batch=2 if shots == 5 else 4, learning_rate=1e-3, halve_every=0)
+        config.train.update(
+            steps=30_000, tasks_per_batch=2 if shots == 5 else 4, learning_rate=1e-3, halve_every=0
+        )
         config.eval.tasks = 500
     return config.lock()
 

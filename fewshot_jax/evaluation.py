@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from fewshot_jax.data.episodes import Episodes, padded_share, trim_padding
 from fewshot_jax.errors import UserError
 from fewshot_jax.learner import Embedding, Learner, Variables
-from fewshot_jax.parallel import Parallel
+from fewshot_jax.parallel import Parallel, patient_jit
 from fewshot_jax.task import Metrics, Task, as_floats, to_float
 
 # What one device gets in one call.
@@ -82,7 +82,9 @@ def evaluate_all(
         if embedding is None:
             found = run(checkpoints, episodes.take)
         else:
-            found = [run([one], _embed_once(embedding, one, rows, episodes, parallel))[0] for one in checkpoints]
+            found = [
+                run([one], _embed_once(embedding, one, rows, episodes, parallel))[0] for one in checkpoints
+            ]
         for known, new in zip(scores, found, strict=True):
             known.update(zip(group, new, strict=True))
     return [[known[index] for index in range(len(learners))] for known in scores]
@@ -119,21 +121,25 @@ def _score(
     ]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(patient_jit, static_argnums=(0, 1))
 def _solve(learners: tuple[Learner, ...], parallel: Parallel, checkpoints: Variables, batch: Any) -> Any:
     """For each learner, its metrics [tasks, checkpoints]. The compiler merges what learners share."""
 
     def on_device(checkpoints: Variables, batch: Any) -> list[Metrics]:
         def solve(task: Task, numbers: tuple[jax.Array, jax.Array]) -> list[Metrics]:
             task, key = as_floats(task), jax.random.fold_in(jax.random.key(numbers[0]), numbers[1])
-            return parallel.map(lambda variables: [one.solve(variables, task, key) for one in learners], checkpoints)
+            return parallel.map(
+                lambda variables: [one.solve(variables, task, key) for one in learners], checkpoints
+            )
 
         return parallel.gather(parallel.map(solve, *batch))
 
     return parallel.on_each_device(on_device, task_axis=0)(checkpoints, batch)
 
 
-def _embed_once(embedding: Embedding, variables: Variables, rows: Task, episodes: Episodes, parallel: Parallel) -> Take:
+def _embed_once(
+    embedding: Embedding, variables: Variables, rows: Task, episodes: Episodes, parallel: Parallel
+) -> Take:
     """Embeds each image that `rows` names, and returns the lookup from rows to embeddings."""
     used = np.union1d(rows.support.inputs, rows.query.inputs)
     variables, size = parallel.replicate(variables), parallel.devices * min(100, _fitting(episodes.take, 1))
@@ -145,7 +151,7 @@ def _embed_once(embedding: Embedding, variables: Variables, rows: Task, episodes
     return lambda rows: table[np.searchsorted(used, rows)]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(patient_jit, static_argnums=(0, 1))
 def _embed(embedding: Embedding, parallel: Parallel, variables: Variables, inputs: jax.Array) -> jax.Array:
     def on_device(variables: Variables, inputs: jax.Array) -> jax.Array:
         return parallel.gather(embedding(variables, to_float(inputs)))

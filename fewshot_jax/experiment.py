@@ -54,7 +54,9 @@ class Experiment:
 
         def episodes(datasets: Sequence[Dataset], split: str) -> Episodes | None:
             for dataset in datasets:
-                sources.require_unseen([(d.name, d.class_names("train")) for d in self.datasets], dataset, split)
+                sources.require_unseen(
+                    [(d.name, d.class_names("train")) for d in self.datasets], dataset, split
+                )
             return Episodes(datasets, split, shape) if datasets else None
 
         self.trainer = Trainer(
@@ -87,7 +89,10 @@ class Experiment:
             if self.validation is None:
                 logger.warning("There are no validation classes, so the last checkpoint counts as the best.")
             schedule = Schedule(
-                config.train.steps, config.train.checkpoint_every, config.train.log_every, config.eval.validation_tasks
+                config.train.steps,
+                config.train.checkpoint_every,
+                config.train.log_every,
+                config.eval.validation_tasks,
             )
             train(self.trainer, runs, schedule, self.validation)
             multihost_utils.sync_global_devices("checkpoints saved")
@@ -142,7 +147,9 @@ class Experiment:
     def _test(self, run: Run, episodes: Episodes) -> Record:
         config, variable = self.config, self.config.task.variable
         variables, best_step = run.workdir.variables("best")
-        scores = evaluate(self.learner, variables, episodes, config.eval.tasks, run.seed, self.trainer.parallel)
+        scores = evaluate(
+            self.learner, variables, episodes, config.eval.tasks, run.seed, self.trainer.parallel
+        )
         result = {
             "method": config.method.name,
             **sources.describe(self.tested),

@@ -3,21 +3,18 @@
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
 from fewshot_jax import heads, workdir
 from fewshot_jax.config import build_learner
-from fewshot_jax.data import Preprocessing, read_image
+from fewshot_jax.data import Preprocessing
 from fewshot_jax.data.sampling import EpisodeShape
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learner import Variables
 from fewshot_jax.methods import Composed
-from fewshot_jax.task import Examples, to_float
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,13 +35,21 @@ class Model:
         record = run.record()
         config, preprocessing = ConfigDict(record["config"]), Preprocessing(**record["preprocessing"])
         variables, step = run.variables(checkpoint)
-        classes = [(each["dataset"], each["train"]) for each in json.loads((run.path / workdir.CLASSES).read_text())]
+        classes = [
+            (each["dataset"], each["train"]) for each in json.loads((run.path / workdir.CLASSES).read_text())
+        ]
         return cls(run.path, config, preprocessing, build_learner(config), variables, step, classes)
 
-    def tester(self, predictor: str | None, steps: int | None, shape: EpisodeShape, preprocessing: Preprocessing) -> Composed:
+    def tester(
+        self, predictor: str | None, steps: int | None, shape: EpisodeShape, preprocessing: Preprocessing
+    ) -> Composed:
         """The learner for such episodes, or the reason why there is none."""
         learner = self.learner.for_testing(predictor, steps)
         if isinstance(learner.head, heads.Linear) and preprocessing.size != self.preprocessing.size:
-            raise UserError("A linear head fits only the image size it was trained on: use the nil or prototype predictor.")
-        jax.eval_shape(lambda params: learner.head.start(params, shape.most_classes), self.variables["params"]["head"])
+            raise UserError(
+                "A linear head fits only the image size it was trained on: use the nil or prototype predictor."
+            )
+        jax.eval_shape(
+            lambda params: learner.head.start(params, shape.most_classes), self.variables["params"]["head"]
+        )
         return learner

@@ -31,5 +31,7 @@ def tune_process(tasks_per_batch: int | None = None) -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("fewshot-jax") / "xla"))
+        jax.config.update(
+            "jax_compilation_cache_dir", str(platformdirs.user_cache_path("fewshot-jax") / "xla")
+        )
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -51,7 +51,11 @@ def require_unseen(trained_on: Iterable[tuple[str, Iterable[str]]], dataset: Dat
         overlap = f"{len(seen)} {split} classes of {dataset.name}, such as {seen[0]!r},"
         if {name, dataset.name} <= _SAME_IMAGES:
             raise UserError(f"{overlap} are training classes of {name}: use only one of these two datasets.")
-        logger.warning("%s are named like training classes of %s; if they are the same, scores are too high.", overlap, name)
+        logger.warning(
+            "%s are named like training classes of %s; if they are the same, scores are too high.",
+            overlap,
+            name,
+        )
 
 
 def describe(datasets: Sequence[Dataset]) -> Mapping[str, str]:

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fewshot_jax import heads, sources
+from fewshot_jax.config import build_shape
 from fewshot_jax.data import Dataset, Preprocessing, load_dataset, native_size
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import EpisodeShape, Fixed
-from fewshot_jax.config import build_shape
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.evaluation import evaluate_all
 from fewshot_jax.methods import Composed

@@ -70,9 +70,13 @@ class Workdir:
                 if jax.process_index() == 0:
                     stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
             except filelock.Timeout:
-                raise UserError(f"Another run is using {self.path}: stop it or choose another workdir.") from None
+                raise UserError(
+                    f"Another run is using {self.path}: stop it or choose another workdir."
+                ) from None
             except OSError as error:
-                raise UserError(f"Cannot write to {self.path} ({error.strerror}): choose another workdir.") from error
+                raise UserError(
+                    f"Cannot write to {self.path} ({error.strerror}): choose another workdir."
+                ) from error
             yield
 
     @_first_process_only

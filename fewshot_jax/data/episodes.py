@@ -68,7 +68,9 @@ class Episodes:
         """One episode of the right shapes, all zeros."""
         stacked, image = jax.eval_shape(lambda: self._block(0, 0)), self._splits[0].images.shape[1:]
         task = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), stacked)
-        return task.with_inputs(*(jnp.zeros((len(part.inputs), *image), jnp.uint8) for part in (task.support, task.query)))
+        return task.with_inputs(
+            *(jnp.zeros((len(part.inputs), *image), jnp.uint8) for part in (task.support, task.query))
+        )
 
     def _block(self, seed: int, start: int) -> Task:
         tables, largest_class = (self._pools, self._chances, self._sizes), int(self._sizes.max())

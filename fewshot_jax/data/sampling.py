@@ -150,4 +150,6 @@ class Variable(EpisodeShape):
             columns = jnp.where(mask, skip + place - (ends - counts)[labels], 0)
             return Examples(rows[labels, columns], labels, mask, self.max_ways)
 
-        return Task(pack(queries, shots, self.max_support), pack(0, queries, self.max_ways * self.max_queries))
+        return Task(
+            pack(queries, shots, self.max_support), pack(0, queries, self.max_ways * self.max_queries)
+        )

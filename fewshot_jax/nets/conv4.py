@@ -6,45 +6,46 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from fewshot_jax.nets.backbone import Backbone
-from fewshot_jax.nets.conv_pool import conv_pool
-from fewshot_jax.nets.norm import Norm, channel_moments
+from fewshot_jax.nets.conv_pool import Deferred, conv_pool
+from fewshot_jax.nets.norm import Affine, Norm, channel_moments
 
 SMALLEST_IMAGE = 16
 
 
-class ConvBlock(nn.Module):
-    """One block. The plain and the tuned path share their parameters and compute the same function."""
+class PlainBlock(nn.Module):
+    """The textbook block: the reference for the tuned one, and the path on accelerators."""
 
     filters: int
-    tuned: bool
     dtype: DTypeLike | None = None
 
     @nn.compact
-    def __call__(self, images: jax.Array, mask: jax.Array | None = None) -> jax.Array:
+    def __call__(self, inputs: Deferred, mask: jax.Array | None) -> Deferred:
         # No bias: normalisation would subtract it again.
-        shape = (3, 3, images.shape[-1], self.filters)
+        shape = (3, 3, inputs.maps.shape[-1], self.filters)
         kernel = self.param("kernel", nn.initializers.xavier_uniform(), shape)
-        norm = Norm(self.filters, name="norm")
-        if self.tuned and not self.is_initializing():
-            return self._tuned(images, mask, kernel, norm)
-        return self._plain(images, mask, kernel, norm)
+        return self.run(inputs, mask, kernel, Norm(self.filters, name="norm"))
 
-    def _plain(self, images: jax.Array, mask: jax.Array | None, kernel: jax.Array, norm: Norm) -> jax.Array:
-        dtype = self.dtype or kernel.dtype
+    def run(self, inputs: Deferred, mask: jax.Array | None, kernel: jax.Array, norm: Norm) -> Deferred:
+        operands = (array.astype(self.dtype or kernel.dtype) for array in (inputs.resolve(), kernel))
         maps = jax.lax.conv_general_dilated(
-            images.astype(dtype), kernel.astype(dtype), (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC")
+            *operands, window_strides=(1, 1), padding="SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
         ).astype(kernel.dtype)
-        maps = norm(maps, channel_moments(maps, mask) if norm.measures else None)
-        return nn.max_pool(nn.relu(maps), (2, 2), strides=(2, 2))
+        normalise = norm(channel_moments(maps, mask) if norm.measures else None)
+        return Deferred(nn.max_pool(nn.relu(normalise(maps)), (2, 2), strides=(2, 2)))
 
-    def _tuned(self, images: jax.Array, mask: jax.Array | None, kernel: jax.Array, norm: Norm) -> jax.Array:
+
+class TunedBlock(PlainBlock):
+    """The same parameters and the same function, computed for speed on a CPU."""
+
+    def run(self, inputs: Deferred, mask: jax.Array | None, kernel: jax.Array, norm: Norm) -> Deferred:
+        if self.is_initializing():
+            return super().run(inputs, mask, kernel, norm)  # It is quicker to trace.
         # Pooling first leaves a quarter of the values to normalise. A negative scale would turn the
         # largest value into the smallest, so such a filter is negated while it is pooled.
         sign = jnp.where(norm.scale < 0, -1, 1).astype(kernel.dtype)
-        pooled, moments = conv_pool(images.astype(kernel.dtype), kernel * sign, mask, norm.measures, self.dtype)
-        if moments is not None:
-            moments = moments._replace(mean=moments.mean * sign)
-        return nn.relu(norm(pooled * sign, moments))
+        pooled, moments = conv_pool(inputs, kernel * sign, mask, norm.measures, self.dtype)
+        gain, offset = norm(None if moments is None else moments._replace(mean=moments.mean * sign))
+        return Deferred(pooled, Affine(gain * sign, offset))
 
 
 class ConvBlocks(nn.Module):
@@ -54,10 +55,11 @@ class ConvBlocks(nn.Module):
     dtype: DTypeLike | None
 
     @nn.compact
-    def __call__(self, images: jax.Array, mask: jax.Array | None = None) -> jax.Array:
+    def __call__(self, images: jax.Array, mask: jax.Array | None) -> jax.Array:
+        block, maps = TunedBlock if self.tuned else PlainBlock, Deferred(images)
         for number in self.numbers:
-            images = ConvBlock(self.filters, self.tuned, self.dtype, name=f"block{number}")(images, mask)
-        return images
+            maps = block(self.filters, self.dtype, name=f"block{number}")(maps, mask)
+        return maps.resolve()
 
 
 def conv4(filters: int = 64, *, tuned: bool | None = None, dtype: DTypeLike | None = None) -> Backbone:

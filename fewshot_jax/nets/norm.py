@@ -15,6 +15,14 @@ class Moments(NamedTuple):
     variance: jax.Array  # [channels]
 
 
+class Affine(NamedTuple):
+    gain: jax.Array  # [channels]
+    offset: jax.Array  # [channels]
+
+    def __call__(self, maps: jax.Array) -> jax.Array:
+        return maps * self.gain + self.offset
+
+
 def channel_moments(maps: jax.Array, mask: jax.Array | None) -> Moments:
     """The moments of `maps` [n, h, w, channels] over the examples that `mask` [n] keeps."""
     where = None if mask is None else mask[:, None, None, None]
@@ -22,7 +30,7 @@ def channel_moments(maps: jax.Array, mask: jax.Array | None) -> Moments:
 
 
 class Norm(nn.Module):
-    """Measures and stores its statistics when the `statistics` collection is mutable, else reads them."""
+    """Gives the normalising map. It stores what was measured if `statistics` is mutable, else reads it."""
 
     channels: int
 
@@ -36,8 +44,8 @@ class Norm(nn.Module):
     def measures(self) -> bool:
         return self.is_mutable_collection(STATISTICS) and not self.is_initializing()
 
-    def __call__(self, maps: jax.Array, measured: Moments | None) -> jax.Array:
+    def __call__(self, measured: Moments | None) -> Affine:
         if measured is not None:
             self.mean.value, self.variance.value = measured
         gain = self.scale * jax.lax.rsqrt(self.variance.value + EPSILON)
-        return (maps - self.mean.value) * gain + self.shift
+        return Affine(gain, self.shift - self.mean.value * gain)

@@ -37,10 +37,11 @@ def transform_kernel(kernel: jax.Array) -> jax.Array:
     return jnp.tensordot(both_axes, kernel.reshape(9, *kernel.shape[2:]), axes=1)
 
 
-def convolve(images: jax.Array, transformed_kernel: jax.Array) -> jax.Array:
-    """[n, h, w, in] -> [n, h, w, out] with zero padding; the output's h and w are rounded up to whole tiles."""
+def convolve(images: jax.Array, transformed_kernel: jax.Array, extent: tuple[int, int]) -> jax.Array:
+    """[n, h, w, in] -> [n, rows, columns, out], zero-padded: the first `extent`, rounded up to tiles."""
     count, height, width, _ = images.shape
-    padded = jnp.pad(images, ((0, 0), (1, 1 + -height % TILE), (1, 1 + -width % TILE), (0, 0)))
+    rows, columns = (side + -side % TILE for side in extent)
+    padded = jnp.pad(images, ((0, 0), (1, rows + 1 - height), (1, columns + 1 - width), (0, 0)))
     tiles = _mix(_INPUT, _tile_entries(padded, axis=1), axis=0)
     tiles = _mix(_INPUT, _tile_entries(tiles, axis=3), axis=1)  # [6, 6, n, rows, columns, in]
 
@@ -49,7 +50,7 @@ def convolve(images: jax.Array, transformed_kernel: jax.Array) -> jax.Array:
 
     outputs = _mix(_OUTPUT, jnp.unstack(products), axis=3)
     outputs = _mix(_OUTPUT, jnp.unstack(outputs), axis=4)  # [n, rows, 4, columns, 4, out]
-    return outputs.reshape(count, padded.shape[1] - 2, padded.shape[2] - 2, -1)
+    return outputs.reshape(count, rows, columns, -1)
 
 
 def _tile_entries(array: jax.Array, axis: int) -> list[jax.Array]:

@@ -13,7 +13,7 @@ from fewshot_jax.data.augment import Augmentation
 from fewshot_jax.data.dataset import SPLITS
 from fewshot_jax.data.episodes import Episodes, trim_padding
 from fewshot_jax.learner import Learner, Report, Variables
-from fewshot_jax.parallel import Parallel
+from fewshot_jax.parallel import Parallel, patient_jit
 from fewshot_jax.task import Metrics, Task, as_floats
 
 # Episodes use one random stream for each split.
@@ -56,7 +56,9 @@ class Trainer:
             return np.stack([leaf.reshape(shape + leaf.shape[1:]) for leaf in per_seed], axis=2)
 
         indices = np.arange(first, first + count, dtype=np.int32)
-        drawn = [(self.episodes.draw(s, first, count), (np.full(count, s, np.uint32), indices)) for s in seeds]
+        drawn = [
+            (self.episodes.draw(s, first, count), (np.full(count, s, np.uint32), indices)) for s in seeds
+        ]
         arranged = jax.tree.map(arrange, *drawn)
         for call in range((stop - start) // steps_per_call):
             rows, numbers = jax.tree.map(lambda leaf, call=call: leaf[call], arranged)
@@ -67,9 +69,11 @@ class Trainer:
         """(stacked state, batch) -> (new state, metrics [steps, seeds]). The old state is used up."""
 
         def steps(states: TrainState, batch: Any) -> tuple[TrainState, Metrics]:
-            return jax.lax.scan(lambda states, one: self.parallel.map(self._step, states, *one), states, batch)
+            return jax.lax.scan(
+                lambda states, one: self.parallel.map(self._step, states, *one), states, batch
+            )
 
-        return jax.jit(self.parallel.on_each_device(steps, task_axis=2), donate_argnums=0)
+        return patient_jit(self.parallel.on_each_device(steps, task_axis=2), donate_argnums=0)
 
     @functools.cached_property
     def _init(self) -> Any:
