@@ -22,7 +22,7 @@ def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> 
                 flags.FLAGS.module_help(sys.argv[0] if module.__name__ == "__main__" else module),
             )
             sys.exit()
-        flags.FLAGS.set_default("verbosity", absl_logging.WARNING)  # Orbax and JAX say a lot at INFO.
+        flags.FLAGS.verbosity = absl_logging.WARNING  # Orbax and JAX say a lot at INFO.
         try:
             rest = flags.FLAGS(argv, known_only=takes_overrides)
         except flags.Error as error:

@@ -47,6 +47,11 @@ class Parallel:
     def devices(self) -> int:
         return self.mesh.size
 
+    @property
+    def input_bytes(self) -> int:
+        """How many bytes of images one call should carry to all the devices."""
+        return self.devices * (2**24 if self.mesh.devices.flat[0].platform == "cpu" else 2**28)
+
     def require_even_share(self, tasks: int) -> None:
         if tasks % self.devices:
             raise UserError(

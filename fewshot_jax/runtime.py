@@ -7,14 +7,12 @@ import platform
 import jax
 import platformdirs
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
-
 
 def tune_process(tasks_per_batch: int | None = None) -> None:
     """Prepares this process for speed. Call it before JAX computes anything.
 
-    It gives each core a CPU device, and so tasks of its own; keeps freed memory; and caches compiled
-    programs on disk. What the user has set through JAX's own variables and flags stays as it is.
+    It gives each core a CPU device, and so tasks of its own; caches compiled programs on disk; and
+    returns the compiler's memory. What the user has set through JAX's own variables and flags stays as it is.
 
     Args:
         tasks_per_batch: The number of CPU devices will divide this.
@@ -25,13 +23,17 @@ def tune_process(tasks_per_batch: int | None = None) -> None:
         devices = max(count for count in range(1, cores + 1) if (tasks_per_batch or count) % count == 0)
         jax.config.update("jax_num_cpu_devices", devices)
 
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise every step maps its large buffers afresh, and pays a page fault for each 4 KiB.
-        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
-
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update(
             "jax_compilation_cache_dir", str(platformdirs.user_cache_path("fewshot-jax") / "xla")
         )
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+    if platform.libc_ver()[0] == "glibc":
+        jax.monitoring.register_event_duration_secs_listener(_release_after_compiling)
+
+
+def _release_after_compiling(event: str, duration_secs: float, **kwargs: str | int) -> None:
+    # glibc would keep the 400 MB or so that compiling a training step frees.
+    if event.endswith("backend_compile_duration"):
+        ctypes.CDLL(None).malloc_trim(0)

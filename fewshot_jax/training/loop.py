@@ -3,9 +3,8 @@
 import dataclasses
 import itertools
 import logging
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.serialization
 import jax
@@ -62,19 +61,16 @@ def _train_together(
         logger.info("Resuming from step %d.", start)
     states = trainer.stack([_resume(trainer, run, start) for run in runs])
     seeds, pauses = [run.seed for run in runs], [start, *schedule.pauses(start)]
-    # An accelerator takes all the steps up to a pause in one call; a CPU gains nothing by that.
-    steps_per_call = math.gcd(*pauses, 100) if trainer.parallel.vmap else 1
 
     with tqdm(total=schedule.steps, initial=start, desc="train", unit="step", disable=None) as progress:
         for first, step in itertools.pairwise(pauses):
-            calls: list[Any] = []
-            for batch in trainer.batches(seeds, first, step, steps_per_call):
-                states, metrics = trainer.update(states, batch)
-                jax.block_until_ready(calls[-1:])  # Stay one call ahead of the devices, and no more.
+            calls, done = [], first
+            for states, metrics in trainer.advance(states, seeds, first, step):  # noqa: B020
+                _require_finite(metrics, done, runs[0].workdir)
                 calls.append(metrics)
-                progress.update(steps_per_call)
+                done += len(metrics["loss"])
+                progress.update(len(metrics["loss"]))
             metrics = jax.tree.map(lambda *parts: np.concatenate(parts), *calls)
-            _require_finite(metrics, first, runs[0].workdir)
 
             due = step % schedule.checkpoint_every == 0 or step == schedule.steps
             for index, run in enumerate(runs):

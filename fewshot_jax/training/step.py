@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -18,6 +20,7 @@ from fewshot_jax.task import Metrics, Task, as_floats
 
 # Episodes use one random stream for each split.
 _INIT_STREAM, _TASK_STREAM = len(SPLITS), len(SPLITS) + 1
+_MOST_STEPS = 50  # in one call
 
 
 class TrainState(NamedTuple):
@@ -47,12 +50,43 @@ class Trainer:
         """The states of several seeds as one, on the devices."""
         return self.parallel.replicate(jax.tree.map(lambda *leaves: np.stack(leaves), *states))
 
-    def batches(self, seeds: Sequence[int], start: int, stop: int, steps_per_call: int = 1) -> Iterator[Any]:
-        """The input of `update` for steps `start` to `stop`, with leading axes [steps, seeds, tasks]."""
-        first, count = start * self.tasks_per_batch, (stop - start) * self.tasks_per_batch
+    def steps_per_call(self, seeds: int) -> int:
+        """Each call allocates its working memory anew, which on a CPU costs a tenth of a large step."""
+        task = self._task_shape
+        if task.support.mask is not None and not self.parallel.vmap:
+            return 1  # The steps of a call are all padded to the largest one.
+        step_bytes = seeds * self.tasks_per_batch * (task.support.inputs.size + task.query.inputs.size)
+        return max(1, min(_MOST_STEPS, self.parallel.input_bytes // step_bytes))
+
+    def advance(
+        self, states: TrainState, seeds: Sequence[int], start: int, stop: int
+    ) -> Iterator[tuple[TrainState, Metrics]]:
+        """Takes steps `start` to `stop`, a few in each call, using up `states`.
+
+        Yields the newest states, which may still be in the making, and metrics [steps, seeds] of the
+        steps that have finished since the last yield.
+        """
+        pending: list[tuple[Metrics, int]] = []
+
+        def finished() -> Metrics:
+            metrics, steps = pending.pop(0)
+            return {name: np.asarray(values)[:steps] for name, values in metrics.items()}
+
+        for batch, steps in self._batches(seeds, start, stop):
+            states, metrics = self._update((states, np.int32(steps)), batch)
+            pending.append((metrics, steps))
+            if len(pending) > 1:  # Stay one call ahead of the devices, and no more.
+                yield states, finished()
+        yield states, finished()
+
+    def _batches(self, seeds: Sequence[int], start: int, stop: int) -> Iterator[tuple[Any, int]]:
+        """Tasks with leading axes [steps, seeds, tasks], and how many of those steps to take."""
+        per_call = self.steps_per_call(len(seeds))
+        calls = range(start, stop, per_call)
+        first, count = start * self.tasks_per_batch, len(calls) * per_call * self.tasks_per_batch
 
         def arrange(*per_seed: np.ndarray) -> np.ndarray:
-            shape = (-1, steps_per_call, self.tasks_per_batch)
+            shape = (len(calls), per_call, self.tasks_per_batch)
             return np.stack([leaf.reshape(shape + leaf.shape[1:]) for leaf in per_seed], axis=2)
 
         indices = np.arange(first, first + count, dtype=np.int32)
@@ -60,20 +94,32 @@ class Trainer:
             (self.episodes.draw(s, first, count), (np.full(count, s, np.uint32), indices)) for s in seeds
         ]
         arranged = jax.tree.map(arrange, *drawn)
-        for call in range((stop - start) // steps_per_call):
-            rows, numbers = jax.tree.map(lambda leaf, call=call: leaf[call], arranged)
-            yield self.parallel.share_out(trim_padding(rows), numbers, self.episodes.take)
-
-    @functools.cached_property
-    def update(self) -> Any:
-        """(stacked state, batch) -> (new state, metrics [steps, seeds]). The old state is used up."""
-
-        def steps(states: TrainState, batch: Any) -> tuple[TrainState, Metrics]:
-            return jax.lax.scan(
-                lambda states, one: self.parallel.map(self._step, states, *one), states, batch
+        for call, step in enumerate(calls):
+            rows, numbers = jax.tree.map(operator.itemgetter(call), arranged)
+            yield (
+                self.parallel.share_out(trim_padding(rows), numbers, self.episodes.take),
+                min(per_call, stop - step),
             )
 
-        return patient_jit(self.parallel.on_each_device(steps, task_axis=2), donate_argnums=0)
+    @functools.cached_property
+    def _update(self) -> Any:
+        def update(shared: tuple[TrainState, jax.Array], batch: Any) -> tuple[TrainState, Metrics]:
+            states, steps = shared
+
+            # Steps past the count are skipped, so that a shorter call runs the very same program.
+            def step(states: TrainState, numbered: Any) -> tuple[TrainState, Metrics]:
+                number, inputs = numbered
+                taken = jax.jit(lambda: self.parallel.map(self._step, states, *inputs))
+                blank = jax.tree.map(jnp.zeros_like, taken.eval_shape()[1])
+                return jax.lax.cond(number < steps, taken, lambda: (states, blank))
+
+            return jax.lax.scan(step, states, (jnp.arange(len(jax.tree.leaves(batch)[0])), batch))
+
+        return patient_jit(self.parallel.on_each_device(update, task_axis=2), donate_argnums=0)
+
+    @functools.cached_property
+    def _task_shape(self) -> Task:
+        return jax.eval_shape(self.episodes.blank)
 
     @functools.cached_property
     def _init(self) -> Any:

@@ -1,0 +1,101 @@
+"""Times one case on every side, each in its own process, taking turns."""
+
+import dataclasses
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.cases import Case
+
+# Every tuned form keeps its heap. The others add one thing to that.
+TUNED_FORMS = ("allocator", "threads", "compile", "vmap")
+_KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36), "MALLOC_ARENA_MAX": "1"}
+_SECONDS_PER_TURN = 0.5
+_HOPELESS = 1.4  # A tuned form this much slower than the best gets no more turns.
+# Rounding flips a few ReLUs and pooling winners, and each inner step magnifies that.
+_TOLERANCE = {"loss": 5e-3, "gradient": 0.1}
+
+
+class _Worker:
+    def __init__(self, case: Case, form: str, folder: Path) -> None:
+        module = "benchmarks.jax_side" if form == "jax" else "benchmarks.torch_side"
+        environment = os.environ | (_KEEP_HEAP if form in TUNED_FORMS else {})
+        command = [sys.executable, "-m", module, json.dumps(dataclasses.asdict(case)), form, str(folder)]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        )
+        self.seconds: list[float] = []
+        self.first_seconds = self._read()[0]
+        self.found = dict(np.load(folder / f"{form}.npz"))
+
+    def take_turn(self) -> None:
+        print(_SECONDS_PER_TURN, file=self.process.stdin, flush=True)
+        self.seconds += self._read()
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def _read(self) -> list[float]:
+        assert self.process.stdout is not None
+        if not (line := self.process.stdout.readline()):
+            raise RuntimeError(f"{self.process.args!r} failed.")
+        reply = json.loads(line)
+        self.peak_mib = reply["peak_mib"]
+        return reply["seconds"]
+
+
+def disagreement(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> dict[str, float]:
+    """The relative differences in the loss and, in training, in the whole gradient."""
+
+    def relative(names: list[str]) -> float:
+        a, b = (np.concatenate([side[name].ravel() for name in names]) for side in (ours, theirs))
+        return float(np.linalg.norm(a - b) / np.linalg.norm(b))
+
+    weights = [name for name in ours if name != "loss"]
+    return {"loss": relative(["loss"])} | ({"gradient": relative(weights)} if weights else {})
+
+
+def compare(case: Case, forms: Sequence[str], turns: int) -> dict[str, Any]:
+    """One row of results. Raises if a form of PyTorch computes something else than JAX does."""
+    if case.method not in ("npmaml", "maml", "boil"):  # Users of `higher` write the others without it.
+        forms = [form for form in forms if form != "higher"]
+    workers: dict[str, _Worker] = {}
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            for form in ("jax", *forms):
+                workers[form] = _Worker(case, form, Path(folder))
+        differences = {form: disagreement(workers["jax"].found, workers[form].found) for form in forms}
+        if any(value > _TOLERANCE[what] for each in differences.values() for what, value in each.items()):
+            raise RuntimeError(f"The sides disagree on {case.name}: {differences}")
+        playing = dict(workers)
+        for _ in range(turns):
+            for worker in playing.values():
+                worker.take_turn()
+            tuned = {form: min(playing[form].seconds) for form in TUNED_FORMS if form in playing}
+            playing = {
+                f: w
+                for f, w in playing.items()
+                if f not in tuned or tuned[f] < _HOPELESS * min(tuned.values())
+            }
+    finally:
+        for worker in workers.values():
+            worker.process.communicate()
+
+    row: dict[str, Any] = dataclasses.asdict(case) | {
+        "tasks": case.tasks,
+        "gflop": round(case.flops / 1e9, 1),
+    }
+    for form, worker in workers.items():
+        row[f"{form}_seconds"] = round(worker.median, 4)
+        row[f"{form}_first_seconds"] = round(worker.first_seconds, 1)
+        row[f"{form}_peak_mib"] = round(worker.peak_mib)
+    return row | {f"{what}_difference": float(f"{value:.1e}") for what, value in differences["stock"].items()}

@@ -1,0 +1,57 @@
+"""What every side of the comparison does, and how it talks to the process that alternates them."""
+
+import abc
+import json
+import resource
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.cases import Case
+
+CLASSES, PER_CLASS = 25, 40
+
+
+def random_images(case: Case) -> np.ndarray:
+    """uint8 [CLASSES * PER_CLASS, size, size, channels]. Time does not depend on what images show."""
+    shape = (CLASSES * PER_CLASS, case.size, case.size, case.channels)
+    return np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+
+
+class Side(abc.ABC):
+    """`shared` is a file of initial weights and of the rows of the first tasks, which JAX's side writes."""
+
+    @abc.abstractmethod
+    def __init__(self, case: Case, form: str, shared: Path) -> None: ...
+
+    @abc.abstractmethod
+    def first(self) -> Mapping[str, np.ndarray]:
+        """Works on the shared tasks. Returns their mean `loss` and, in training, its gradient by weight."""
+
+    @abc.abstractmethod
+    def work(self) -> int:
+        """Samples new tasks and trains on them, or evaluates them. Returns how many times it did."""
+
+
+def serve(side_type: type[Side]) -> None:
+    """Reports once when ready, then works for as many seconds as each line of input asks."""
+    case, form, folder = Case(**json.loads(sys.argv[1])), sys.argv[2], Path(sys.argv[3])
+    side = side_type(case, form, folder / "shared.npz")
+    started = time.perf_counter()
+    np.savez(folder / f"{form}.npz", allow_pickle=False, **side.first())
+    _reply([time.perf_counter() - started])
+    for line in sys.stdin:
+        seconds: list[float] = []
+        deadline = time.perf_counter() + float(line)
+        while (started := time.perf_counter()) < deadline:
+            repeats = side.work()
+            seconds.append((time.perf_counter() - started) / repeats)
+        _reply(seconds)
+
+
+def _reply(seconds: list[float]) -> None:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts KiB.
+    print(json.dumps({"seconds": seconds, "peak_mib": peak}), flush=True)
