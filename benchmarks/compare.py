@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cases import Case
+from benchmarks.cases import CASES, Case
 
 # Every tuned form keeps its heap. The others add one thing to that.
 TUNED_FORMS = ("allocator", "threads", "compile", "vmap")
@@ -64,10 +64,17 @@ def disagreement(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> 
     return {"loss": relative(["loss"])} | ({"gradient": relative(weights)} if weights else {})
 
 
+def _applies(form: str, case: Case) -> bool:
+    if form == "higher":  # The other methods have no use for it.
+        return case.method in ("npmaml", "maml", "boil") and case.work == "train"
+    if form == "vmap":  # The first case shows how slow and large it is on bigger images.
+        return case.size <= 32 or case == CASES[0]
+    return True
+
+
 def compare(case: Case, forms: Sequence[str], turns: int) -> dict[str, Any]:
     """One row of results. Raises if a form of PyTorch computes something else than JAX does."""
-    if case.method not in ("npmaml", "maml", "boil"):  # Users of `higher` write the others without it.
-        forms = [form for form in forms if form != "higher"]
+    forms = [form for form in forms if _applies(form, case)]
     workers: dict[str, _Worker] = {}
     try:
         with tempfile.TemporaryDirectory() as folder:

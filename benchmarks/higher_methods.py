@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.cases import Case
-from benchmarks.torch_methods import BLOCKS, Weights, labels, prototypes, repulsion
+from benchmarks.torch_methods import BLOCKS, labels, prototypes, repulsion
 
 
 class Network(nn.Module):

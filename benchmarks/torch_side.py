@@ -22,7 +22,7 @@ class TorchSide(Side):
         arrays = dict(np.load(shared))
         self.first_rows = arrays.pop("support"), arrays.pop("query")
         self.weights = {
-            name: torch.nn.Parameter(_to_torch(array).to(self.device)) for name, array in arrays.items()
+            name: torch.nn.Parameter(to_torch(array).to(self.device)) for name, array in arrays.items()
         }
         self.optimizer = torch.optim.Adam(self.weights.values(), 1e-3)
 
@@ -50,7 +50,7 @@ class TorchSide(Side):
 
     def first(self) -> Mapping[str, np.ndarray]:
         found = {"loss": np.array(self._solve(*self.first_rows))}
-        return found | {name: _to_jax(w.grad) for name, w in self.weights.items() if w.grad is not None}
+        return found | {name: to_jax(w.grad) for name, w in self.weights.items() if w.grad is not None}
 
     def work(self) -> int:
         case, rows = self.case, []
@@ -84,7 +84,7 @@ class TorchSide(Side):
         return loss.item()
 
 
-def _to_torch(array: np.ndarray) -> Tensor:
+def to_torch(array: np.ndarray) -> Tensor:
     tensor = torch.from_numpy(array)
     return (
         tensor.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
@@ -93,7 +93,7 @@ def _to_torch(array: np.ndarray) -> Tensor:
     )
 
 
-def _to_jax(tensor: Tensor) -> np.ndarray:
+def to_jax(tensor: Tensor) -> np.ndarray:
     return (tensor.permute(2, 3, 1, 0) if tensor.ndim == 4 else tensor).cpu().numpy()
 
 

@@ -2,7 +2,9 @@
 
   train      train a method and test it
   evaluate   test trained runs on other datasets, ways, shots and steps
-  prepare    prepare a benchmark dataset
+  predict    label new images with a trained run and a few examples
+  prepare    predict    label new images with a trained run and a few examples
+  prepare a benchmark dataset
 
 `fewshot VERB --help` lists a verb's flags.
 """
@@ -12,7 +14,12 @@ import sys
 
 from experiments.command import run
 
-_MODULES = {"train": "experiments.main", "evaluate": "experiments.evaluate", "prepare": "data_prep.main"}
+_MODULES = {
+    "train": "experiments.main",
+    "evaluate": "experiments.evaluate",
+    "predict": "experiments.predict",
+    "prepare": "data_prep.main",
+}
 
 
 def main() -> None:

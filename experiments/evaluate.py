@@ -4,16 +4,14 @@ fewshot evaluate --workdir=runs/boil --datasets=mini_imagenet,fc100 --ways=4,5,7
     --steps=0,1 --predictors=linear,nil,prototype --tasks=500 --output=boil.csv
 """
 
-import csv
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 from tabulate import tabulate
 
 from experiments.command import run
+from experiments.csv_file import output_path, write_csv
 from fewshot_jax.data import SPLITS
-from fewshot_jax.data.storage import atomic
 from fewshot_jax.errors import UserError
 from fewshot_jax.model import Model
 from fewshot_jax.runtime import tune_process
@@ -44,9 +42,7 @@ def main(argv: list[str]) -> None:
     del argv
     if not WORKDIR.value:
         raise UserError("Name a trained run with --workdir=DIR.")
-    output = None if OUTPUT.value is None else Path(OUTPUT.value).expanduser()
-    if output is not None and (output.is_dir() or not output.parent.is_dir()):
-        raise UserError(f"Cannot write {output}: --output must name a file in a folder that exists.")
+    output = None if OUTPUT.value is None else output_path(OUTPUT.value)
     size = IMAGE_SIZE.value
     grid = Grid(
         datasets=parse_names(DATASETS.value),
@@ -68,7 +64,7 @@ def main(argv: list[str]) -> None:
     shown = list(rows[0])[:_SHOWN_COLUMNS] + (["checkpoint_step", "workdir"] if len(models) > 1 else [])
     print(tabulate([{column: row[column] for column in shown} for row in rows], "keys", floatfmt=".2f"))
     if output is not None:
-        _write_csv(rows, output)
+        write_csv(output, list(rows[0]), (row.values() for row in rows))
 
 
 def _integers(flag: str, values: list[str]) -> list[int]:
@@ -83,17 +79,6 @@ def _runs_in(path: Path) -> list[Path]:
         [] if (path / RECORD).exists() else sorted(record.parent for record in path.glob(f"seed*/{RECORD}"))
     )
     return seeds or [path]
-
-
-def _write_csv(rows: list[dict[str, Any]], output: Path) -> None:
-    def as_text(value: Any) -> Any:  # A spreadsheet would run a folder's name such as "=1+1".
-        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-
-    try:
-        with atomic(output) as path, path.open("w", newline="", encoding="utf-8", errors="replace") as file:
-            csv.writer(file).writerows([rows[0], *(map(as_text, row.values()) for row in rows)])
-    except OSError as error:
-        raise UserError(f"Cannot write {output} ({error.strerror}): choose another --output.") from error
 
 
 if __name__ == "__main__":

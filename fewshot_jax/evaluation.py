@@ -18,6 +18,7 @@ from fewshot_jax.task import Metrics, Task, as_floats, to_float
 
 # What one device gets in one call.
 _MOST_TASKS = 25
+_MOST_IMAGES = 100  # when they are embedded on their own
 _MOST_INPUT_BYTES = 2**23
 
 Take = Callable[[np.ndarray], Any]
@@ -100,7 +101,7 @@ def _score(
 ) -> list[list[Scores]]:
     stacked = parallel.replicate(jax.tree.map(lambda *leaves: np.stack(leaves), *checkpoints))
     tasks, examples = len(rows.query.targets), rows.support.targets.shape[1] + rows.query.targets.shape[1]
-    size = parallel.devices * min(_MOST_TASKS, _fitting(take, examples))
+    size = _batch_size(parallel, take, examples, _MOST_TASKS)
     order = np.argsort(padded_share(rows), kind="stable")  # Tasks of a size go together.
     results: list[Any] = []
     with tqdm(total=tasks, desc="evaluate", unit="task", leave=False, disable=None, delay=2) as progress:
@@ -134,7 +135,7 @@ def _solve(learners: tuple[Learner, ...], parallel: Parallel, checkpoints: Varia
 
         return parallel.gather(parallel.map(solve, *batch))
 
-    return parallel.on_each_device(on_device, task_axis=0)(checkpoints, batch)
+    return parallel.on_each_device(on_device)(checkpoints, batch)
 
 
 def _embed_once(
@@ -142,7 +143,7 @@ def _embed_once(
 ) -> Take:
     """Embeds each image that `rows` names, and returns the lookup from rows to embeddings."""
     used = np.union1d(rows.support.inputs, rows.query.inputs)
-    variables, size = parallel.replicate(variables), parallel.devices * min(100, _fitting(episodes.take, 1))
+    variables, size = parallel.replicate(variables), _batch_size(parallel, episodes.take, 1, _MOST_IMAGES)
     parts = [
         np.asarray(_embed(embedding, parallel, variables, parallel.share_out_inputs(batch, episodes.take)))
         for batch in _batches(used, size)
@@ -156,12 +157,13 @@ def _embed(embedding: Embedding, parallel: Parallel, variables: Variables, input
     def on_device(variables: Variables, inputs: jax.Array) -> jax.Array:
         return parallel.gather(embedding(variables, to_float(inputs)))
 
-    return parallel.on_each_device(on_device, task_axis=0)(variables, inputs)
+    return parallel.on_each_device(on_device)(variables, inputs)
 
 
-def _fitting(take: Take, examples: int) -> int:
-    """How many sets of so many examples one device gets at a time."""
-    return max(1, _MOST_INPUT_BYTES // (examples * take(np.zeros(1, np.int32)).nbytes))
+def _batch_size(parallel: Parallel, take: Take, examples: int, most: int) -> int:
+    """How many sets of so many examples go into one call."""
+    fitting = _MOST_INPUT_BYTES // (examples * take(np.zeros(1, np.int32)).nbytes)
+    return parallel.devices * max(1, min(most, fitting))
 
 
 def _batches(items: np.ndarray, size: int) -> np.ndarray:

@@ -133,7 +133,8 @@ class Experiment:
             )
         if (done := run.workdir.latest.step() or 0) > self.config.train.steps:
             raise UserError(
-                f"{run.workdir.path} has already trained for {done} steps: raise train.steps or choose another workdir."
+                f"{run.workdir.path} has already trained for {done} steps: "
+                "raise train.steps or choose another workdir."
             )
 
     def _describe(self, run: Run) -> None:

@@ -11,7 +11,6 @@ from ml_collections import ConfigDict
 from fewshot_jax import heads, workdir
 from fewshot_jax.config import build_learner
 from fewshot_jax.data import Preprocessing
-from fewshot_jax.data.sampling import EpisodeShape
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learner import Variables
 from fewshot_jax.methods import Composed
@@ -41,15 +40,11 @@ class Model:
         return cls(run.path, config, preprocessing, build_learner(config), variables, step, classes)
 
     def tester(
-        self, predictor: str | None, steps: int | None, shape: EpisodeShape, preprocessing: Preprocessing
+        self, ways: int, predictor: str | None = None, steps: int | None = None, size: int | None = None
     ) -> Composed:
-        """The learner for such episodes, or the reason why there is none."""
+        """The learner for `ways` classes of images of that size. Raises the reason if there is none."""
         learner = self.learner.for_testing(predictor, steps)
-        if isinstance(learner.head, heads.Linear) and preprocessing.size != self.preprocessing.size:
-            raise UserError(
-                "A linear head fits only the image size it was trained on: use the nil or prototype predictor."
-            )
-        jax.eval_shape(
-            lambda params: learner.head.start(params, shape.most_classes), self.variables["params"]["head"]
-        )
+        if isinstance(learner.head, heads.Linear) and size not in (None, self.preprocessing.size):
+            raise UserError("A linear head fits only its training image size: use the nil predictor.")
+        jax.eval_shape(lambda params: learner.head.start(params, ways), self.variables["params"]["head"])
         return learner

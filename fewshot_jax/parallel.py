@@ -85,9 +85,11 @@ class Parallel:
         """Joins all devices' results along the first axis."""
         return jax.lax.all_gather(tree, _AXIS, tiled=True)
 
-    def on_each_device(self, function: Callable[[Any, Any], Any], task_axis: int) -> Callable[..., Any]:
-        """Runs `function(shared, batch)` on each device's share of `batch`. All must return the same."""
-        specs = (PartitionSpec(), _sharded_at(task_axis))
+    def on_each_device(
+        self, function: Callable[..., Any], shared: int = 1, task_axis: int = 0
+    ) -> Callable[..., Any]:
+        """Runs `function(*shared, batch)` on each device's share of `batch`. All must return the same."""
+        specs = (*[PartitionSpec()] * shared, _sharded_at(task_axis))
         return jax.shard_map(function, mesh=self.mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
 
     def replicate(self, tree: Any) -> Any:

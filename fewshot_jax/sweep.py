@@ -119,7 +119,7 @@ def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch
             learners: dict[Composed, None] = {}
             for predictor, steps in itertools.product(grid.predictors or [None], grid.steps or [None]):
                 try:
-                    learners[model.tester(predictor, steps, shape, preprocessing)] = None
+                    learners[model.tester(shape.most_classes, predictor, steps, size)] = None
                 except UserError as error:
                     skipped[f"{config.method.name}: {error}"] = None
             if learners:

@@ -46,7 +46,7 @@ def assign_splits(name: str, given: Iterable[tuple[str, str | None]]) -> tuple[d
         needed = (
             f"{name} has {len(train)} class(es), but three splits need at least {3 * _MIN_WAYS}, and "
             f"{3 * _USUAL_WAYS} for {_USUAL_WAYS}-way tasks; add classes, or use `fewshot predict` "
-            "to classify images without training."
+            "with a model trained on other classes."
         )
         if len(train) < 3 * _MIN_WAYS:
             raise UserError(needed)

@@ -17,6 +17,7 @@ from fewshot_jax.nets.norm import STATISTICS
 from fewshot_jax.task import Examples, Task
 
 NORMS = ("support", "running", "batch")
+_NO_STEPS = InnerLoop(0, SGD(0))
 _RUNNING_RATE = 0.1
 _ABSENT_LOGIT = -1e30  # Finite, so that padding's loss can be multiplied by zero.
 
@@ -44,7 +45,7 @@ class Composed(Learner):
     backbone: Backbone
     head: heads.Head
     adapts: tuple[str, ...] = ()
-    inner: InnerLoop = InnerLoop(0, SGD(0))
+    inner: InnerLoop = _NO_STEPS
     inner_loss: InnerLoss = prediction_error
     norm: str = "support"
     fit_before: bool = False

@@ -65,7 +65,8 @@ def _train_together(
     with tqdm(total=schedule.steps, initial=start, desc="train", unit="step", disable=None) as progress:
         for first, step in itertools.pairwise(pauses):
             calls, done = [], first
-            for states, metrics in trainer.advance(states, seeds, first, step):  # noqa: B020
+            for newest, metrics in trainer.advance(states, seeds, first, step):
+                states = newest
                 _require_finite(metrics, done, runs[0].workdir)
                 calls.append(metrics)
                 done += len(metrics["loss"])

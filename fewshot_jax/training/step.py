@@ -73,7 +73,7 @@ class Trainer:
             return {name: np.asarray(values)[:steps] for name, values in metrics.items()}
 
         for batch, steps in self._batches(seeds, start, stop):
-            states, metrics = self._update((states, np.int32(steps)), batch)
+            states, metrics = self._update(states, np.int32(steps), batch)
             pending.append((metrics, steps))
             if len(pending) > 1:  # Stay one call ahead of the devices, and no more.
                 yield states, finished()
@@ -103,9 +103,7 @@ class Trainer:
 
     @functools.cached_property
     def _update(self) -> Any:
-        def update(shared: tuple[TrainState, jax.Array], batch: Any) -> tuple[TrainState, Metrics]:
-            states, steps = shared
-
+        def update(states: TrainState, steps: jax.Array, batch: Any) -> tuple[TrainState, Metrics]:
             # Steps past the count are skipped, so that a shorter call runs the very same program.
             def step(states: TrainState, numbered: Any) -> tuple[TrainState, Metrics]:
                 number, inputs = numbered
@@ -115,7 +113,7 @@ class Trainer:
 
             return jax.lax.scan(step, states, (jnp.arange(len(jax.tree.leaves(batch)[0])), batch))
 
-        return patient_jit(self.parallel.on_each_device(update, task_axis=2), donate_argnums=0)
+        return patient_jit(self.parallel.on_each_device(update, shared=2, task_axis=2), donate_argnums=0)
 
     @functools.cached_property
     def _task_shape(self) -> Task:

@@ -1,1 +1,0 @@
-from tests.data.samples import isolated, log  # noqa: F401

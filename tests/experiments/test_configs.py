@@ -1,0 +1,151 @@
+import json
+
+import numpy as np
+import pytest
+
+from experiments.config_file import load_config
+from fewshot_jax import sources
+from fewshot_jax.config import PRESETS, build_learner
+from fewshot_jax.errors import UserError
+from fewshot_jax.experiment import Experiment
+from fewshot_jax.inner import first_order
+from fewshot_jax.methods import METHODS
+from fewshot_jax.model import Model
+from fewshot_jax.sweep import Grid, sweep
+from tests.data.samples import class_files, labels, write
+from tests.toys import blobs, flat
+
+TINY = ("model.filters=4", "train.steps=2", "eval.tasks=4", "eval.validation_tasks=4", "task.queries=2")
+
+
+def config(name="protonet.py", *overrides):
+    return load_config(f"configs/{name}", [f"--config.{override}" for override in overrides])
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize(
+    ("name", "steps", "test_steps", "rate", "is_first_order"),
+    [
+        ("maml", 5, 10, 0.01, True),
+        ("anil", 5, 10, 0.01, False),
+        ("unicorn_maml", 5, 10, 0.01, True),
+        *((name, 1, 1, 0.5, False) for name in ("boil", "boil4", "npmaml", "npmaml4")),
+        ("protonet", 0, 0, 0, False),
+    ],
+)
+def test_presets_are_the_papers_protocol(preset, name, steps, test_steps, rate, is_first_order):
+    paper = config(f"{name}.py:{preset}")
+    learner, shots = build_learner(paper), 5 if preset == "paper_5shot" else 1
+    assert (learner.steps, learner.for_testing().steps, learner.inner.update.rate) == (
+        steps,
+        test_steps,
+        rate,
+    )
+    assert (learner.inner.meta_gradient is first_order) == is_first_order
+    assert (paper.data.name, paper.task.ways, paper.task.shots, paper.task.queries) == (
+        "mini_imagenet",
+        5,
+        shots,
+        15,
+    )
+    assert (paper.train.steps, paper.train.tasks_per_batch, paper.train.learning_rate) == (
+        30_000,
+        4 if shots == 1 else 2,
+        1e-3,
+    )
+    assert learner.transductive
+    assert not build_learner(config(f"{name}.py")).transductive
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["npmal.py"], "no config file configs/npmal.py.*npmaml"),
+        (["npmaml.py:papr"], "Unknown preset 'papr'"),
+        (["npmaml.py", "method.name=magic"], "Unknown method 'magic'"),
+        (["npmaml.py", "method.name=maml"], "start from --config=configs/maml.py"),
+        (["npmaml.py", "method.pairs=all"], "choose from mean, sum"),
+        (["npmaml.py", "method.adapts=penult,head"], "'head' matches no parameter"),
+        (["npmaml.py", "model.norm=layer"], "Unknown normalisation"),
+        (["npmaml.py", "task.way=3"], "Unknown config key 'task.way': did you mean task.ways"),
+        (["npmaml.py", "task.ways=five"], "task.ways"),
+        (["npmaml.py", "train.steps=0"], "train.steps is 0"),
+        (["npmaml.py", "data.name=omniglott"], "did you mean omniglot"),
+        (["npmaml.py", "data.image_size=8"], "at least 16"),
+        (["npmaml.py:paper"], "fewshot prepare --dataset=mini_imagenet"),
+        (["npmaml.py", "task.ways=700"], "need 700 classes, but the val split of omniglot offers 688"),
+        (["npmaml.py", "task.shots=16"], "has 20 images, but episodes need 21"),
+    ],
+)
+def test_bad_input_is_refused_in_one_line(arguments, message):
+    with pytest.raises(UserError, match=message) as raised:
+        Experiment(config(*arguments))
+    assert "\n" not in str(raised.value)
+
+
+def test_a_workdir_continues_its_own_run_and_refuses_any_other(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Experiment(config("protonet.py", *TINY)).run()
+    [result] = Experiment(config("protonet.py", *TINY, "train.steps=3")).run()
+    [workdir] = (tmp_path / "runs").iterdir()
+    assert result["train_steps"] == 3
+    before = contents(workdir)
+    for other, message in [
+        (config("protonet.py", *TINY, "task.shots=2"), r"another config \(task.shots is 1 there and 2 here"),
+        (config("boil.py", *TINY), "method.name is 'protonet' there"),
+        (config("protonet.py", *TINY), "already trained for 3 steps"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            Experiment(other).run(workdir)
+    assert contents(workdir) == before
+
+    (workdir / "config.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(UserError, match="newer fewshot-jax"):
+        Model.load(workdir)
+    (workdir / "config.json").write_text('{"someone": "else"}')
+    with pytest.raises(UserError, match="not a training run's workdir"):
+        Experiment(config("protonet.py", *TINY)).run(workdir)
+
+
+def test_seeds_train_on_two_folders_without_test_classes_and_are_tested_on_a_third(tmp_path):
+    def folder(name, splits, side):
+        files = [class_files(labels(3, f"{name}-{split}"), 4, f"{split}/", side) for split in splits]
+        return write(tmp_path / name, {path: content for part in files for path, content in part.items()})
+
+    names = f"{folder('a', ['train', 'val'], 16)},{folder('b', ['train', 'val'], 16)}"
+    variable = ("task.variable=True", "task.min_ways=2", "task.max_ways=3", "task.max_support=4")
+    settings = config(
+        "protonet.py", *TINY, *variable, f"data.name={names}", "data.image_size=16", "train.seeds=2"
+    )
+    assert Experiment(settings).run(tmp_path / "run") == []
+
+    models = [Model.load(tmp_path / "run" / seed) for seed in ("seed0", "seed1")]
+    assert not np.allclose(flat(models[0].variables), flat(models[1].variables))
+    held_out = Grid([str(folder("c", ["test"], 32))], ways=[2], image_size="native", seed=0)
+    rows = list(sweep(models, held_out))
+    assert [(row["dataset"], row["image_size"], row["seed"]) for row in rows] == [("c", 32, 0), ("c", 32, 1)]
+
+
+def test_one_cifar_benchmark_cannot_test_on_the_others_training_classes():
+    with pytest.raises(UserError, match="'test0', are training classes of cifar_fs"):
+        sources.require_unseen([("cifar_fs", ["test0"])], blobs(name="fc100"), "test")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", METHODS)
+def test_default_configs_learn_omniglot(name, tmp_path, optimised):
+    [result] = Experiment(config(f"{name}.py")).run(tmp_path)
+    assert result["accuracy"] >= (93 if name == "npmaml" else 85)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("name", METHODS)
+def test_presets_stay_finite(name, preset, optimised):
+    trainer = Experiment(config(f"{name}.py:{preset}", "data.name=omniglot", "task.queries=5")).trainer
+    *_, (state, _) = trainer.advance(trainer.stack([trainer.init(0)]), [0], 0, 10)
+    assert np.isfinite(flat(state)).all()

@@ -1,0 +1,83 @@
+import jax
+import numpy as np
+import pytest
+import scipy.stats
+
+from fewshot_jax import methods
+from fewshot_jax.data.episodes import Episodes
+from fewshot_jax.data.sampling import Fixed, Variable
+from fewshot_jax.evaluation import Estimate, evaluate, evaluate_all
+from fewshot_jax.nets import conv4
+from fewshot_jax.parallel import Parallel
+from fewshot_jax.task import as_floats
+from tests.toys import KEY, blobs, dense, random_task, random_variables
+
+DATA = blobs((5, 9, 30, 12, 7, 20, 8, 6))
+
+
+def one_by_one(learner, variables, episodes, count):
+    tasks, solve = as_floats(episodes.tasks(0, 0, count)), jax.jit(learner.solve)
+    return [
+        solve(variables, jax.tree.map(lambda leaf, i=i: leaf[i], tasks), KEY)["loss"] for i in range(count)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("shape", "norm", "batching"),
+    [
+        (Fixed(3, 2, 2), "support", "loop"),
+        (Fixed(3, 2, 2), "running", "vmap"),
+        (Variable(2, 6, 40, 3), "running", "loop"),
+    ],
+)
+def test_a_batched_sweep_equals_each_cell_and_task_alone(shape, norm, batching):
+    trained, episodes = methods.npmaml4(dense(), norm), Episodes(DATA, "test", shape)
+    learners = [trained.for_testing(steps=1), trained.for_testing("nil"), trained.for_testing(steps=2)]
+    checkpoints = [random_variables(trained, random_task(), seed) for seed in (0, 1)]
+    scores = evaluate_all(learners, checkpoints, episodes, 53, parallel=Parallel.create(batching))
+    for variables, per_learner in zip(checkpoints, scores, strict=True):
+        for learner, score in zip(learners, per_learner, strict=True):
+            np.testing.assert_allclose(
+                score["loss"].per_task, one_by_one(learner, variables, episodes, 53), rtol=1e-3
+            )
+
+
+def test_a_frozen_embedding_reads_each_image_once(monkeypatch):
+    episodes, learner, reads = (
+        Episodes(DATA, "test", Fixed(3, 2, 2)),
+        methods.protonet(dense(), "running"),
+        [],
+    )
+    take = episodes.take
+    monkeypatch.setattr(episodes, "take", lambda rows: reads.append(rows.size) or take(rows))
+    evaluate(learner, random_variables(learner, random_task()), episodes, 1000)
+    assert sum(reads) < 3 * len(DATA.split("test").images)  # Against 12,000 for the episodes one by one.
+
+
+def test_unadapted_maml_scores_chance():
+    learner = methods.maml(dense(), test_steps=0)
+    variables = random_variables(learner, random_task())
+    accuracy = evaluate(learner, variables, Episodes(DATA, "test", Fixed(3, 2, 2)), 2000)["accuracy"]
+    assert abs(accuracy.mean - 1 / 3) < 1.5 * accuracy.ci95 < 0.02
+
+
+def test_intervals_match_scipy():
+    a, b = np.random.default_rng(0).random((2, 2000))
+    low, high = scipy.stats.ttest_rel(a, b).confidence_interval()
+    difference = Estimate(a) - Estimate(b)
+    np.testing.assert_allclose(
+        [difference.mean, difference.ci95], [(low + high) / 2, (high - low) / 2], rtol=1e-3
+    )
+
+
+def test_memory_does_not_grow_with_the_test_steps():
+    task, trained = random_task(shape=(16, 16, 1)), methods.maml(conv4(4))
+    variables = random_variables(trained, task)
+    few, many = (
+        jax.jit(trained.for_testing(steps=steps).solve)
+        .lower(variables, task, KEY)
+        .compile()
+        .memory_analysis()
+        for steps in (3, 50)
+    )
+    assert many.temp_size_in_bytes < 1.1 * few.temp_size_in_bytes

@@ -1,0 +1,157 @@
+import gc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from fewshot_jax import methods
+from fewshot_jax.data.augment import Augmentation
+from fewshot_jax.data.episodes import Episodes
+from fewshot_jax.data.sampling import Fixed, Variable
+from fewshot_jax.errors import UserError
+from fewshot_jax.evaluation import evaluate
+from fewshot_jax.nets import conv4
+from fewshot_jax.parallel import Parallel
+from fewshot_jax.task import as_floats
+from fewshot_jax.training import Run, Schedule, Trainer, train
+from fewshot_jax.workdir import Workdir
+from tests.toys import KEY, assert_close, blobs, dense, flat
+
+SHAPE = Fixed(3, 2, 2)
+DATA = blobs((8,) * 30, splits=("train", "val"))
+EPISODES, VALIDATION = (Episodes(DATA, split, SHAPE) for split in ("train", "val"))
+
+
+def make_trainer(**changes):
+    defaults = {
+        "learner": methods.npmaml(dense(), "running"),
+        "optimizer": optax.adam(0.01),
+        "episodes": EPISODES,
+    }
+    return Trainer(**defaults | changes)
+
+
+@pytest.fixture(scope="module")
+def trainer():
+    return make_trainer(augmentation=Augmentation(colour=True))
+
+
+def advanced(trainer, steps, seeds=(0,)):
+    states = trainer.stack([trainer.init(seed) for seed in seeds])
+    *_, (states, _) = trainer.advance(states, seeds, 0, steps)
+    return jax.device_get(states)
+
+
+def run_to(trainer, path, steps, validation=VALIDATION):
+    workdir = Workdir(path)
+    with workdir.locked():
+        train(trainer, [Run(0, workdir)], Schedule(steps, 10, 5, 20), validation)
+    return workdir
+
+
+@pytest.fixture
+def compilations():
+    names = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize(("batching", "devices"), [("loop", 1), ("vmap", 1), ("loop", 2), ("vmap", 2)])
+def test_a_step_follows_the_mean_meta_gradient_however_tasks_are_batched(batching, devices):
+    trainer = make_trainer(optimizer=optax.sgd(1), parallel=Parallel.create(batching, devices))
+    before, tasks = trainer.init(0).variables, as_floats(EPISODES.tasks(0, 0, 4))
+    gradient = jax.jit(jax.grad(lambda p, task: trainer.learner.loss(before | {"params": p}, task, KEY)[0]))
+    each = [
+        flat(gradient(before["params"], jax.tree.map(lambda leaf, i=i: leaf[i], tasks))) for i in range(4)
+    ]
+    assert_close(
+        flat(before["params"]) - flat(advanced(trainer, 1).variables["params"]), np.mean(each, 0), 1e-4
+    )
+
+
+def test_vmap_and_the_loop_agree_on_the_tuned_conv4():
+    episodes = Episodes(blobs(side=16), "train", SHAPE)
+    settings = {"learner": methods.npmaml(conv4(3)), "optimizer": optax.sgd(1), "episodes": episodes}
+    loop, vmap = (make_trainer(**settings, parallel=Parallel.create(how)) for how in ("loop", "vmap"))
+    start = flat(loop.init(0))
+    assert_close(flat(advanced(vmap, 1)) - start, flat(advanced(loop, 1)) - start, 1e-3)
+
+
+def test_a_batch_that_devices_cannot_share_evenly_is_refused():
+    with pytest.raises(UserError, match="3 tasks per batch cannot be shared evenly among 2 devices"):
+        make_trainer(tasks_per_batch=3)
+
+
+def test_seeds_trained_together_equal_seeds_trained_alone(trainer):
+    together = advanced(trainer, 5, seeds=(3, 4))
+    first, second = (jax.tree.map(lambda leaf, i=i: leaf[i], together.variables) for i in range(2))
+    assert_close(first, advanced(trainer, 5, seeds=(3,)).variables, 1e-5)
+    assert_close(second, advanced(trainer, 5, seeds=(4,)).variables, 1e-5)
+    assert not np.allclose(flat(first), flat(second), atol=0.01)
+
+
+def test_a_restart_continues_bit_for_bit(trainer, tmp_path):
+    whole = run_to(trainer, tmp_path / "whole", 20)
+    interrupted = run_to(trainer, tmp_path / "interrupted", 10)
+    with (interrupted.path / "metrics.jsonl").open("a") as file:  # What a kill between checkpoints leaves.
+        file.write('{"step": 15, "loss": 9}\n{"step": 2')
+    run_to(trainer, interrupted.path, 20)
+    run_to(trainer, tmp_path / "odd", 7)
+    odd = run_to(trainer, tmp_path / "odd", 20)
+
+    assert whole.latest.load()["optimizer"]["0"]["count"] == 20
+    for resumed in (interrupted, odd):
+        np.testing.assert_array_equal(flat(resumed.latest.load()), flat(whole.latest.load()))
+    assert interrupted.metrics() == whole.metrics()
+    assert [row["step"] for row in whole.metrics()] == [5, 10, 15, 20]
+    assert (whole.path / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_best_checkpoint_has_the_highest_validation_accuracy_and_reproduces_it(tmp_path):
+    uphill_after_20 = optax.adam(lambda step: jnp.where(step < 20, 0.02, -0.1))
+    trainer = make_trainer(optimizer=uphill_after_20)
+    workdir = run_to(trainer, tmp_path, 40)
+    accuracies = {row["step"]: row["val_accuracy"] for row in workdir.metrics() if "val_accuracy" in row}
+    variables, step = workdir.variables("best")
+    assert step == max(accuracies, key=accuracies.get) < 40
+    assert evaluate(trainer.learner, variables, VALIDATION, 20)["accuracy"].mean == accuracies[step]
+
+
+def test_training_learns_without_validation_classes(trainer, tmp_path):
+    workdir = run_to(trainer, tmp_path, 100, validation=None)
+    assert workdir.variables("best")[1] == 100
+    assert workdir.metrics()[-1]["loss"] < 0.9 * workdir.metrics()[0]["loss"]
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
+    trainer = make_trainer(optimizer=optax.sgd(lambda step: jnp.where(step == 12, jnp.nan, 0.01)))
+    with pytest.raises(UserError, match="not finite at step 14, and the checkpoint of step 10 is kept"):
+        run_to(trainer, tmp_path, 30)
+    variables, step = Workdir(tmp_path).variables("latest")
+    assert step == 10
+    assert np.isfinite(flat(variables)).all()
+
+
+def test_memory_and_compilations_stay_flat(trainer, compilations):
+    states, sizes = trainer.stack([trainer.init(0)]), []
+    for start in range(0, 150, 30):
+        *_, (states, _) = trainer.advance(states, [0], start, start + 30)
+        gc.collect()
+        sizes.append((sum(array.nbytes for array in jax.live_arrays()), len(compilations)))
+    assert set(sizes[1:]) == {sizes[1]}
+
+
+def test_variable_episodes_from_two_sources_compile_at_most_three_shapes(compilations):
+    sources = [blobs((3, 9, 40, 20, 7, 12, 30), seed=seed) for seed in (1, 2)]
+    episodes = Episodes(sources, "train", Variable(2, 7, 40, 4))
+    state = advanced(make_trainer(episodes=episodes, tasks_per_batch=2), 100)
+    assert np.isfinite(flat(state)).all()
+    assert 2 <= compilations.count("jit(update)") <= 3
