@@ -19,7 +19,7 @@ from fewshot_jax.task import Metrics, Task, as_floats, to_float
 # What one device gets in one call.
 _MOST_TASKS = 25
 _MOST_IMAGES = 100  # when they are embedded on their own
-_MOST_INPUT_BYTES = 2**23
+_MOST_INPUT_BYTES = 2**24
 
 Take = Callable[[np.ndarray], Any]
 
@@ -101,7 +101,7 @@ def _score(
 ) -> list[list[Scores]]:
     stacked = parallel.replicate(jax.tree.map(lambda *leaves: np.stack(leaves), *checkpoints))
     tasks, examples = len(rows.query.targets), rows.support.targets.shape[1] + rows.query.targets.shape[1]
-    size = _batch_size(parallel, take, examples, _MOST_TASKS)
+    size = _batch_size(parallel, take, examples, min(_MOST_TASKS, math.ceil(tasks / parallel.devices)))
     order = np.argsort(padded_share(rows), kind="stable")  # Tasks of a size go together.
     results: list[Any] = []
     with tqdm(total=tasks, desc="evaluate", unit="task", leave=False, disable=None, delay=2) as progress:
