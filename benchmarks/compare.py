@@ -27,7 +27,8 @@ _TOLERANCE = {"loss": 5e-3, "gradient": 0.1}
 class _Worker:
     def __init__(self, case: Case, form: str, folder: Path) -> None:
         module = "benchmarks.jax_side" if form == "jax" else "benchmarks.torch_side"
-        environment = os.environ | (_KEEP_HEAP if form in TUNED_FORMS else {})
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}  # Compile from cold.
+        environment |= _KEEP_HEAP if form in TUNED_FORMS else {}
         command = [sys.executable, "-m", module, json.dumps(dataclasses.asdict(case)), form, str(folder)]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
@@ -97,10 +98,7 @@ def compare(case: Case, forms: Sequence[str], turns: int) -> dict[str, Any]:
         for worker in workers.values():
             worker.process.communicate()
 
-    row: dict[str, Any] = dataclasses.asdict(case) | {
-        "tasks": case.tasks,
-        "gflop": round(case.flops / 1e9, 1),
-    }
+    row: dict[str, Any] = {"case": case.name, "tasks": case.tasks, "gflop": round(case.flops / 1e9, 1)}
     for form, worker in workers.items():
         row[f"{form}_seconds"] = round(worker.median, 4)
         row[f"{form}_first_seconds"] = round(worker.first_seconds, 1)

@@ -72,14 +72,14 @@ class Trainer:
             metrics, steps = pending.pop(0)
             return {name: np.asarray(values)[:steps] for name, values in metrics.items()}
 
-        for batch, steps in self._batches(seeds, start, stop):
+        for batch, steps in self.batches(seeds, start, stop):
             states, metrics = self._update(states, np.int32(steps), batch)
             pending.append((metrics, steps))
             if len(pending) > 1:  # Stay one call ahead of the devices, and no more.
                 yield states, finished()
         yield states, finished()
 
-    def _batches(self, seeds: Sequence[int], start: int, stop: int) -> Iterator[tuple[Any, int]]:
+    def batches(self, seeds: Sequence[int], start: int, stop: int) -> Iterator[tuple[Any, int]]:
         """Tasks with leading axes [steps, seeds, tasks], and how many of those steps to take."""
         per_call = self.steps_per_call(len(seeds))
         calls = range(start, stop, per_call)
