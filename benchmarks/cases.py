@@ -41,7 +41,8 @@ class Case:
 
     @property
     def steps(self) -> int:
-        return ADAPTATION[self.method][self.work == "evaluate"]
+        in_training, in_testing, _, _ = ADAPTATION[self.method]
+        return in_training if self.work == "train" else in_testing
 
     @property
     def rate(self) -> float:

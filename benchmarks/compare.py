@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.cases import CASES, Case
+from fewshot_jax.errors import UserError
 
 # Every tuned form keeps its heap. The others add one thing to that.
 TUNED_FORMS = ("allocator", "threads", "compile", "vmap")
@@ -21,14 +22,14 @@ _KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36), "MA
 _SECONDS_PER_TURN = 0.5
 _HOPELESS = 1.4  # A tuned form this much slower than the best gets no more turns.
 # Rounding flips a few ReLUs and pooling winners, and each inner step magnifies that.
-_TOLERANCE = {"loss": 5e-3, "gradient": 0.1}
+_LOSS_TOLERANCE, _GRADIENT_TOLERANCE = 5e-3, 0.1
 
 
 class _Worker:
     def __init__(self, case: Case, form: str, folder: Path) -> None:
         module = "benchmarks.jax_side" if form == "jax" else "benchmarks.torch_side"
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}  # Compile from cold.
-        environment |= _KEEP_HEAP if form in TUNED_FORMS else {}
+        environment |= _KEEP_HEAP if form in (*TUNED_FORMS, "float64") else {}
         command = [sys.executable, "-m", module, json.dumps(dataclasses.asdict(case)), form, str(folder)]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
@@ -50,7 +51,7 @@ class _Worker:
         if not (line := self.process.stdout.readline()):
             raise RuntimeError(f"{self.process.args!r} failed.")
         reply = json.loads(line)
-        self.peak_mib = reply["peak_mib"]
+        self.peak_mib, self.device = reply["peak_mib"], reply["device"]
         return reply["seconds"]
 
 
@@ -65,25 +66,48 @@ def disagreement(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> 
     return {"loss": relative(["loss"])} | ({"gradient": relative(weights)} if weights else {})
 
 
-def _applies(form: str, case: Case) -> bool:
+def _applies(form: str, case: Case, device: str) -> bool:
     if form == "higher":  # The other methods have no use for it.
         return case.method in ("npmaml", "maml", "boil") and case.work == "train"
-    if form == "vmap":  # The first case shows how slow and large it is on bigger images.
+    if form == "vmap" and device == "cpu":  # The first case shows how slow and large it is on bigger images.
         return case.size <= 32 or case == CASES[0]
     return True
 
 
-def compare(case: Case, forms: Sequence[str], turns: int) -> dict[str, Any]:
-    """One row of results. Raises if a form of PyTorch computes something else than JAX does."""
-    forms = [form for form in forms if _applies(form, case)]
+def _check(case: Case, workers: dict[str, _Worker], folder: Path) -> dict[str, float]:
+    """Raises unless all forms compute what JAX does. Returns the differences from stock PyTorch."""
+    if len(devices := {worker.device for worker in workers.values()}) > 1:
+        raise UserError(
+            f"JAX and PyTorch run on different devices ({', '.join(devices)}): install both for one."
+        )
+    differences = {form: disagreement(workers["jax"].found, worker.found) for form, worker in workers.items()}
+    found = {f"{what}_difference": value for what, value in differences["stock"].items()}
+    agree = all(each["loss"] < _LOSS_TOLERANCE for each in differences.values())
+    if max(each.get("gradient", 0) for each in differences.values()) > _GRADIENT_TOLERANCE:
+        # Either float32 cannot do better here, or a side is wrong. float64 tells which.
+        exact = _Worker(case, "float64", folder)
+        exact.process.communicate()
+        errors = {
+            form: disagreement(worker.found, exact.found)["gradient"] for form, worker in workers.items()
+        }
+        found |= {f"{form}_gradient_error": errors[form] for form in ("jax", "stock")}
+        agree &= max(errors.values()) < 3 * errors["stock"]
+    if not agree:
+        raise RuntimeError(f"The sides disagree on {case.name}: {differences}, {found}")
+    return {name: float(f"{value:.1e}") for name, value in found.items()}
+
+
+def compare(case: Case, forms: Sequence[str], turns: int) -> tuple[str, dict[str, Any]]:
+    """The device and a row of results."""
     workers: dict[str, _Worker] = {}
     try:
         with tempfile.TemporaryDirectory() as folder:
-            for form in ("jax", *forms):
-                workers[form] = _Worker(case, form, Path(folder))
-        differences = {form: disagreement(workers["jax"].found, workers[form].found) for form in forms}
-        if any(value > _TOLERANCE[what] for each in differences.values() for what, value in each.items()):
-            raise RuntimeError(f"The sides disagree on {case.name}: {differences}")
+            workers["jax"] = _Worker(case, "jax", Path(folder))
+            device = workers["jax"].device
+            for form in forms:
+                if _applies(form, case, device):
+                    workers[form] = _Worker(case, form, Path(folder))
+            differences = _check(case, workers, Path(folder))
         playing = dict(workers)
         for _ in range(turns):
             for worker in playing.values():
@@ -103,4 +127,4 @@ def compare(case: Case, forms: Sequence[str], turns: int) -> dict[str, Any]:
         row[f"{form}_seconds"] = round(worker.median, 4)
         row[f"{form}_first_seconds"] = round(worker.first_seconds, 1)
         row[f"{form}_peak_mib"] = round(worker.peak_mib)
-    return row | {f"{what}_difference": float(f"{value:.1e}") for what, value in differences["stock"].items()}
+    return device, row | differences

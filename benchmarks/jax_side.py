@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
+import jax
 import numpy as np
 import optax
 from flax.traverse_util import flatten_dict
@@ -33,6 +34,7 @@ def build_learner(case: Case) -> methods.Composed:
 class JaxSide(Side):
     def __init__(self, case: Case, form: str, shared: Path) -> None:
         tune_process(case.tasks)
+        self.platform = jax.default_backend()
         split = Split(random_images(case), tuple(map(str, range(CLASSES))), np.full(CLASSES, PER_CLASS))
         shape = Fixed(case.ways, case.shots, case.queries)
         self.episodes = Episodes(Dataset("noise", "", "", {"train": split}), "train", shape)

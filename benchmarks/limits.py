@@ -77,11 +77,9 @@ def sampling() -> None:
     steps = trainer.steps_per_call(1)
     [(states, _)] = trainer.advance(trainer.stack([trainer.init(0)]), [0], 0, 1)
     whole = _seconds(lambda: list(trainer.advance(states, [0], 0, steps))[-1]) / steps
-    feed = sum(_seconds(lambda s=s: list(trainer.batches([0], s, s + steps))) for s in range(100, 600, 50))
-    feed /= 10 * steps
-    print(
-        f"A step: {1e3 * whole:.1f} ms; drawing and reading its images: {1e3 * feed:.2f} ms, {feed / whole:.1%}"
-    )
+    calls = trainer.batches([0], 1000, 1000 + 10 * steps)
+    feed = sum(_seconds(lambda: next(calls)) for _ in range(10)) / (10 * steps)
+    print(f"A step: {1e3 * whole:.1f} ms; its sampling: {1e3 * feed:.2f} ms, or {feed / whole:.1%}")
 
 
 def main(argv: list[str]) -> None:

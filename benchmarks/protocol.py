@@ -24,6 +24,8 @@ def random_images(case: Case) -> np.ndarray:
 class Side(abc.ABC):
     """`shared` is a file of initial weights and of the rows of the first tasks, which JAX's side writes."""
 
+    platform: str  # cpu or gpu
+
     @abc.abstractmethod
     def __init__(self, case: Case, form: str, shared: Path) -> None: ...
 
@@ -42,16 +44,16 @@ def serve(side_type: type[Side]) -> None:
     side = side_type(case, form, folder / "shared.npz")
     started = time.perf_counter()
     np.savez(folder / f"{form}.npz", allow_pickle=False, **side.first())
-    _reply([time.perf_counter() - started])
+    _reply(side, [time.perf_counter() - started])
     for line in sys.stdin:
         seconds: list[float] = []
         deadline = time.perf_counter() + float(line)
         while (started := time.perf_counter()) < deadline:
             repeats = side.work()
             seconds.append((time.perf_counter() - started) / repeats)
-        _reply(seconds)
+        _reply(side, seconds)
 
 
-def _reply(seconds: list[float]) -> None:
+def _reply(side: Side, seconds: list[float]) -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts KiB.
-    print(json.dumps({"seconds": seconds, "peak_mib": peak}), flush=True)
+    print(json.dumps({"seconds": seconds, "peak_mib": peak, "device": side.platform}), flush=True)

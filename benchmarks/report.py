@@ -47,8 +47,8 @@ def table(rows: dict[str, Row]) -> str:
     return tabulate(lines, "keys", "pipe", disable_numparse=True)
 
 
-def update_page(page: Path, markdown: str) -> None:
-    between_markers = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- /table -->)", re.DOTALL)
+def update_page(page: Path, device: str, markdown: str) -> None:
+    between_markers = re.compile(rf"(?<=<!-- {device} -->\n).*?(?=<!-- /{device} -->)", re.DOTALL)
     page.write_text(between_markers.sub(lambda _: markdown + "\n", page.read_text()))
 
 

@@ -17,12 +17,14 @@ from benchmarks.protocol import CLASSES, PER_CLASS, Side, random_images, serve
 class TorchSide(Side):
     def __init__(self, case: Case, form: str, shared: Path) -> None:
         self.case, self.form, self.random = case, form, np.random.default_rng(0)
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.platform, self.device = ("gpu", "cuda") if torch.cuda.is_available() else ("cpu", "cpu")
         self.images = torch.from_numpy(random_images(case)).to(self.device)
+        self.dtype = torch.float64 if form == "float64" else torch.float32
         arrays = dict(np.load(shared))
         self.first_rows = arrays.pop("support"), arrays.pop("query")
         self.weights = {
-            name: torch.nn.Parameter(to_torch(array).to(self.device)) for name, array in arrays.items()
+            name: torch.nn.Parameter(to_torch(array).to(self.device, self.dtype))
+            for name, array in arrays.items()
         }
         self.optimizer = torch.optim.Adam(self.weights.values(), 1e-3)
 
@@ -67,7 +69,9 @@ class TorchSide(Side):
         training, weights = self.case.work == "train", list(self.weights.values())
 
         def solve(loss_fn: Callable[..., Tensor], *rows: np.ndarray) -> tuple[Tensor, ...]:
-            loss = loss_fn(*(self.images[torch.from_numpy(part).long()] / 255 for part in rows)).mean()
+            loss = loss_fn(
+                *(self.images[torch.from_numpy(part).long()].to(self.dtype) / 255 for part in rows)
+            ).mean()
             return loss.detach(), *(torch.autograd.grad(loss, weights) if training else ())
 
         if self.form == "vmap":

@@ -37,7 +37,7 @@ def prepare(recipe: Recipe, source: Path | None = None, *, overwrite: bool = Fal
             return existing
         if existing and source is None:
             raise _conflict(recipe, existing)
-        paths = [source] if source else download(recipe.downloads, storage.data_dir() / "downloads")
+        paths = [source] if source else download(recipe.downloads, storage.data_dir() / "downloads/fewshot")
         spool = _Spool(file)
         pictures = _read_pictures(recipe, spool.copying(sources.find_entries(recipe, paths)))
         by_split = _complete_splits(recipe, pictures, ", ".join(map(str, paths)))

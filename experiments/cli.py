@@ -3,8 +3,7 @@
   train      train a method and test it
   evaluate   test trained runs on other datasets, ways, shots and steps
   predict    label new images with a trained run and a few examples
-  prepare    predict    label new images with a trained run and a few examples
-  prepare a benchmark dataset
+  prepare    prepare a benchmark dataset
 
 `fewshot VERB --help` lists a verb's flags.
 """

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 
 from absl import app, flags
-from absl import logging as absl_logging
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fewshot_jax.errors import UserError
@@ -22,7 +21,7 @@ def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> 
                 flags.FLAGS.module_help(sys.argv[0] if module.__name__ == "__main__" else module),
             )
             sys.exit()
-        flags.FLAGS.verbosity = absl_logging.WARNING  # Orbax and JAX say a lot at INFO.
+        flags.FLAGS["verbosity"].parse("warning")  # Orbax and JAX say a lot at INFO.
         try:
             rest = flags.FLAGS(argv, known_only=takes_overrides)
         except flags.Error as error:
@@ -42,4 +41,4 @@ def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> 
     except UserError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        sys.exit("Interrupted. Repeat the command to go on.")
+        sys.exit("Interrupted.")

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.resources
+import inspect
 import re
 import runpy
 from pathlib import Path
@@ -10,7 +11,8 @@ from absl import flags
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict, config_flags
 
-from fewshot_jax.errors import UserError
+from fewshot_jax.errors import UserError, require_choice
+from fewshot_jax.methods import METHODS
 
 
 def load_config(argument: str, overrides: list[str]) -> ConfigDict:
@@ -19,8 +21,14 @@ def load_config(argument: str, overrides: list[str]) -> ConfigDict:
     get_config = runpy.run_path(str(path)).get("get_config")
     if get_config is None:
         raise UserError(f"{path} is not a config file: it must define get_config().")
+    if preset and not inspect.signature(get_config).parameters:
+        raise UserError(f"{path} has no presets: leave out :{preset}.")
     config = get_config(preset) if preset else get_config()
+    method = config.method.name
     _override(config, overrides)
+    if (other := config.method.name) != method:  # It would keep the first method's options.
+        require_choice("method", other, METHODS)
+        raise UserError(f"method.name cannot be overridden: start from --config=configs/{other}.py.")
     return config
 
 

@@ -4,8 +4,6 @@ fewshot evaluate --workdir=runs/boil --datasets=mini_imagenet,fc100 --ways=4,5,7
     --steps=0,1 --predictors=linear,nil,prototype --tasks=500 --output=boil.csv
 """
 
-from pathlib import Path
-
 from absl import flags
 from tabulate import tabulate
 
@@ -17,10 +15,10 @@ from fewshot_jax.model import Model
 from fewshot_jax.runtime import tune_process
 from fewshot_jax.sources import parse_names
 from fewshot_jax.sweep import Grid, sweep
-from fewshot_jax.workdir import RECORD
+from fewshot_jax.workdir import Workdir
 
 WORKDIR = flags.DEFINE_string("workdir", "", "Trained runs, separated by commas.")
-CHECKPOINTS = flags.DEFINE_list("checkpoints", "best", "best, latest or both.")
+CHECKPOINTS = flags.DEFINE_list("checkpoints", "best", "best, latest or best,latest.")
 DATASETS = flags.DEFINE_string(
     "datasets", "", "Names or paths. This and the next ones default to the run's own."
 )
@@ -40,7 +38,7 @@ _SHOWN_COLUMNS = 10
 
 def main(argv: list[str]) -> None:
     del argv
-    if not WORKDIR.value:
+    if not parse_names(WORKDIR.value):
         raise UserError("Name a trained run with --workdir=DIR.")
     output = None if OUTPUT.value is None else output_path(OUTPUT.value)
     size = IMAGE_SIZE.value
@@ -57,7 +55,8 @@ def main(argv: list[str]) -> None:
         image_size=size if size is None or size == "native" else _integers("image_size", [size])[0],
     )
     tune_process()
-    paths = [path for name in parse_names(WORKDIR.value) for path in _runs_in(Path(name))]
+    named = [Workdir(name) for name in parse_names(WORKDIR.value)]
+    paths = [each.path for workdir in named for each in workdir.seeds() or [workdir]]
     models = [Model.load(path, checkpoint) for path in paths for checkpoint in CHECKPOINTS.value or ["best"]]
     rows = list(sweep(models, grid))
 
@@ -71,14 +70,6 @@ def _integers(flag: str, values: list[str]) -> list[int]:
     if not all(value.isdecimal() for value in values):
         raise UserError(f"--{flag} takes whole numbers, not {','.join(values)!r}.")
     return [int(value) for value in values]
-
-
-def _runs_in(path: Path) -> list[Path]:
-    """A run of several seeds has a workdir for each."""
-    seeds = (
-        [] if (path / RECORD).exists() else sorted(record.parent for record in path.glob(f"seed*/{RECORD}"))
-    )
-    return seeds or [path]
 
 
 if __name__ == "__main__":

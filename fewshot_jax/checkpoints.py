@@ -16,6 +16,7 @@ class Checkpoints:
 
     folder: Path
     keep: int
+    fallback: str  # What the user can do about one that is damaged.
 
     def step(self) -> int | None:
         """The newest step, if there is one."""
@@ -32,7 +33,7 @@ class Checkpoints:
         except (OSError, ValueError, KeyError) as error:
             raise UserError(
                 f"The checkpoint {self.folder / str(self.step())} cannot be read: restore it from a copy, "
-                "or delete it to fall back on an older one."
+                f"or {self.fallback}."
             ) from error
 
     def save(self, step: int, tree: dict[str, Any]) -> None:

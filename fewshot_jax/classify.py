@@ -1,6 +1,7 @@
 """Labelling new images with a trained model and a few examples of each class."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Sequence
 
 import jax
@@ -10,6 +11,8 @@ from fewshot_jax import heads
 from fewshot_jax.errors import UserError
 from fewshot_jax.model import Model
 from fewshot_jax.task import Examples, to_float
+
+logger = logging.getLogger(__name__)
 
 MAX_SUPPORT = 2000
 
@@ -30,6 +33,7 @@ def fit_classifier(model: Model, images: np.ndarray, labels: Sequence[str]) -> C
     try:
         learner = model.tester(len(names))
     except UserError:
+        logger.info("The linear head has too few outputs, so the nearest class by cosine answers.")
         learner = model.tester(len(names), heads.Cosine.name)
     if learner.transductive:
         learner = dataclasses.replace(learner, norm="support")

@@ -31,7 +31,7 @@ _MOST_SEED = 2**31
 
 
 def base_config(method: str, preset: str = "") -> ConfigDict:
-    """A few minutes on the bundled Omniglot or, with a preset, the NP-MAML paper's miniImageNet protocol."""
+    """What all methods share: the bundled Omniglot or, with a preset, the paper's miniImageNet protocol."""
     require_choice("method", method, METHODS)
     config = ConfigDict()
     config.seed = 0
@@ -79,8 +79,6 @@ def build_learner(config: ConfigDict) -> Composed:
     options = config.method.to_dict()
     name = options.pop("name")
     require_choice("method", name, METHODS)
-    if options.keys() - _method_options(name).keys():
-        raise UserError(f"This config has another method's options: start from --config=configs/{name}.py.")
     if "adapts" in options:
         options["adapts"] = tuple(pattern.strip() for pattern in options["adapts"].split(","))
     paths, dtypes = {"auto": None, "tuned": True, "plain": False}, {"float32": None, "bfloat16": jnp.bfloat16}

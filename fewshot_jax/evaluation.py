@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.learner import Embedding, Learner, Variables
 from fewshot_jax.parallel import Parallel, patient_jit
 from fewshot_jax.task import Metrics, Task, as_floats, to_float
+
+logger = logging.getLogger(__name__)
 
 # What one device gets in one call.
 _MOST_TASKS = 25
@@ -43,7 +46,29 @@ class Estimate:
         return Estimate(self.per_task - other.per_task)
 
 
+class _Embeddings:
+    """Images' embeddings by row, each computed once."""
+
+    def __init__(self, embedding: Embedding, variables: Variables) -> None:
+        self._embedding, self._variables = embedding, variables
+        self._rows, self._order = np.empty(0, np.int32), np.empty(0, int)
+        self._values: list[np.ndarray] = []
+
+    def add(self, rows: np.ndarray, take: Take, parallel: Parallel) -> None:
+        variables = parallel.replicate(self._variables)
+        batches = _batches(np.setdiff1d(rows, self._rows), _batch_size(parallel, take, 1, _MOST_IMAGES))
+        for batch in batches:
+            inputs = parallel.share_out_inputs(batch, take)
+            self._values.append(np.asarray(_embed(self._embedding, parallel, variables, inputs)))
+        self._values, self._rows = [np.concatenate(self._values)], np.append(self._rows, batches)
+        self._order = np.argsort(self._rows)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self._values[0][self._order[np.searchsorted(self._rows, rows, sorter=self._order)]]
+
+
 Scores = dict[str, Estimate]
+Embedded = dict[tuple[Embedding, int], _Embeddings]
 
 
 def evaluate(
@@ -65,8 +90,13 @@ def evaluate_all(
     tasks: int,
     seed: int = 0,
     parallel: Parallel | None = None,
+    embedded: Embedded | None = None,
 ) -> list[list[Scores]]:
-    """Scores[checkpoint][learner], sharing the images, the compiled program and what its learners share."""
+    """Scores[checkpoint][learner], sharing the images, the compiled program and what its learners share.
+
+    Calls on the same split of the same data may pass one dictionary as `embedded`, to share embeddings.
+    """
+    embedded = {} if embedded is None else embedded
     if tasks < 2:
         raise UserError(f"An interval needs at least 2 tasks, not {tasks}.")
     parallel = parallel or Parallel.create()
@@ -83,9 +113,11 @@ def evaluate_all(
         if embedding is None:
             found = run(checkpoints, episodes.take)
         else:
-            found = [
-                run([one], _embed_once(embedding, one, rows, episodes, parallel))[0] for one in checkpoints
-            ]
+            found = []
+            for variables in checkpoints:
+                table = embedded.setdefault((embedding, id(variables)), _Embeddings(embedding, variables))
+                table.add(np.union1d(rows.support.inputs, rows.query.inputs), episodes.take, parallel)
+                found += run([variables], table.take)
         for known, new in zip(scores, found, strict=True):
             known.update(zip(group, new, strict=True))
     return [[known[index] for index in range(len(learners))] for known in scores]
@@ -116,6 +148,10 @@ def _score(
         return np.concatenate(parts, dtype=np.float64)[:tasks][np.argsort(order)]
 
     per_learner = jax.tree.map(collect, *results)
+    if diverged := max((~np.isfinite(metrics["loss"])).sum(axis=0).max() for metrics in per_learner):
+        logger.warning(
+            "Outputs are not finite in up to %d of %d tasks; they count as wrong.", diverged, tasks
+        )
     return [
         [{name: Estimate(values[:, index]) for name, values in metrics.items()} for metrics in per_learner]
         for index in range(len(checkpoints))
@@ -136,20 +172,6 @@ def _solve(learners: tuple[Learner, ...], parallel: Parallel, checkpoints: Varia
         return parallel.gather(parallel.map(solve, *batch))
 
     return parallel.on_each_device(on_device)(checkpoints, batch)
-
-
-def _embed_once(
-    embedding: Embedding, variables: Variables, rows: Task, episodes: Episodes, parallel: Parallel
-) -> Take:
-    """Embeds each image that `rows` names, and returns the lookup from rows to embeddings."""
-    used = np.union1d(rows.support.inputs, rows.query.inputs)
-    variables, size = parallel.replicate(variables), _batch_size(parallel, episodes.take, 1, _MOST_IMAGES)
-    parts = [
-        np.asarray(_embed(embedding, parallel, variables, parallel.share_out_inputs(batch, episodes.take)))
-        for batch in _batches(used, size)
-    ]
-    table = np.concatenate(parts)
-    return lambda rows: table[np.searchsorted(used, rows)]
 
 
 @functools.partial(patient_jit, static_argnums=(0, 1))

@@ -76,11 +76,15 @@ class Experiment:
         runs = [Run(config.seed, root)]
         if config.train.seeds > 1:
             seeds = range(config.seed, config.seed + config.train.seeds)
-            runs = [Run(seed, Workdir(root.path / f"seed{seed}")) for seed in seeds]
+            runs = [Run(seed, root.for_seed(seed)) for seed in seeds]
+        other_layout = not root.is_unused() if config.train.seeds > 1 else bool(root.seeds())
+        if other_layout:
+            raise UserError(f"{root.path} belongs to a run with another train.seeds: choose another workdir.")
+        for run in runs:
+            self._require_own(run)
 
         with contextlib.ExitStack() as locks:
             for run in runs:
-                self._require_own(run)
                 locks.enter_context(run.workdir.locked())
             multihost_utils.sync_global_devices("workdirs checked")
             for run in runs:
@@ -146,7 +150,7 @@ class Experiment:
         run.workdir.write_json(workdir.CLASSES, classes)
 
     def _test(self, run: Run, episodes: Episodes) -> Record:
-        config, variable = self.config, self.config.task.variable
+        config = self.config
         variables, best_step = run.workdir.variables("best")
         scores = evaluate(
             self.learner, variables, episodes, config.eval.tasks, run.seed, self.trainer.parallel
@@ -155,8 +159,10 @@ class Experiment:
             "method": config.method.name,
             **sources.describe(self.tested),
             "trained_on": sources.describe(self.datasets)["dataset"],
-            "ways": "variable" if variable else config.task.ways,
-            "shots": "variable" if variable else config.task.shots,
+            **{
+                key: "variable" if config.task.variable else config.task[key]
+                for key in ("ways", "shots", "queries")
+            },
             "test_steps": self.learner.for_testing().steps,
             "tasks": config.eval.tasks,
             "accuracy": 100 * scores["accuracy"].mean,

@@ -1,7 +1,6 @@
 """A trained run, opened for use."""
 
 import dataclasses
-import json
 import os
 from pathlib import Path
 
@@ -34,9 +33,7 @@ class Model:
         record = run.record()
         config, preprocessing = ConfigDict(record["config"]), Preprocessing(**record["preprocessing"])
         variables, step = run.variables(checkpoint)
-        classes = [
-            (each["dataset"], each["train"]) for each in json.loads((run.path / workdir.CLASSES).read_text())
-        ]
+        classes = run.train_classes()
         return cls(run.path, config, preprocessing, build_learner(config), variables, step, classes)
 
     def tester(

@@ -108,7 +108,11 @@ class Parallel:
     def share_out_inputs(self, rows: Any, take: Callable[[np.ndarray], Any], axis: int = 0) -> jax.Array:
         shape = rows.shape + take(np.zeros(1, np.int32)).shape[1:]
         sharding = NamedSharding(self.mesh, _sharded_at(axis))
-        return jax.make_array_from_callback(shape, sharding, lambda share: take(rows[share[: rows.ndim]]))
+
+        def own_inputs(share: Any) -> Any:
+            return take(rows[share[: rows.ndim]])
+
+        return jax.make_array_from_callback(shape, sharding, own_inputs)
 
     def _place(self, array: np.ndarray, spec: PartitionSpec) -> jax.Array:
         return jax.make_array_from_callback(array.shape, NamedSharding(self.mesh, spec), array.__getitem__)

@@ -49,6 +49,8 @@ def require_unseen(trained_on: Iterable[tuple[str, Iterable[str]]], dataset: Dat
         if not (seen := sorted(set(classes) & set(dataset.class_names(split)))):
             continue
         overlap = f"{len(seen)} {split} classes of {dataset.name}, such as {seen[0]!r},"
+        if name == dataset.name:
+            raise UserError(f"{overlap} were trained on: restore the split in the workdir's classes.json.")
         if {name, dataset.name} <= _SAME_IMAGES:
             raise UserError(f"{overlap} are training classes of {name}: use only one of these two datasets.")
         logger.warning(

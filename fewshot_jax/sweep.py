@@ -7,13 +7,15 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
+
 from fewshot_jax import heads, sources
 from fewshot_jax.config import build_shape
 from fewshot_jax.data import Dataset, Preprocessing, load_dataset, native_size
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import EpisodeShape, Fixed
 from fewshot_jax.errors import UserError, require_choice
-from fewshot_jax.evaluation import evaluate_all
+from fewshot_jax.evaluation import Embedded, evaluate_all
 from fewshot_jax.methods import Composed
 from fewshot_jax.model import Model
 
@@ -47,6 +49,7 @@ class _Batch(NamedTuple):
     tasks: int
     seed: int
     learners: tuple[Composed, ...]
+    variable_shapes: tuple[tuple[str, tuple[int, ...]], ...]
 
 
 def sweep(models: Sequence[Model], grid: Grid) -> Iterator[dict[str, Any]]:
@@ -72,9 +75,12 @@ def sweep(models: Sequence[Model], grid: Grid) -> Iterator[dict[str, Any]]:
     for reason in skipped:
         logger.info("Some cells are left out. %s", reason)
 
+    embedded: dict[Dataset, Embedded] = {dataset: {} for dataset in datasets.values()}
     for batch, members, dataset, episodes in planned:
         checkpoints = [model.variables for model in members]
-        scores = evaluate_all(batch.learners, checkpoints, episodes, batch.tasks, batch.seed)
+        scores = evaluate_all(
+            batch.learners, checkpoints, episodes, batch.tasks, batch.seed, embedded=embedded[dataset]
+        )
         for model, per_learner in zip(members, scores, strict=True):
             for learner, score in zip(batch.learners, per_learner, strict=True):
                 data, task = sources.describe([dataset]), model.config.task
@@ -90,7 +96,9 @@ def sweep(models: Sequence[Model], grid: Grid) -> Iterator[dict[str, Any]]:
                     "ci95": round(100 * score["accuracy"].ci95, 2),
                     "transductive": learner.transductive,
                     "split": grid.split,
+                    "queries": getattr(batch.shape, "queries", "variable"),
                     "tasks": batch.tasks,
+                    "episode_seed": batch.seed,
                     "image_size": batch.preprocessing.size,
                     "seed": model.config.seed,
                     "checkpoint_step": model.step,
@@ -110,6 +118,10 @@ def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch
         shapes = [Fixed(ways, shots, queries) for ways, shots in dict.fromkeys(sizes)]
     tasks = config.eval.tasks if grid.tasks is None else grid.tasks
     seed = config.seed if grid.seed is None else grid.seed
+    variable_shapes = tuple(
+        (str(path), leaf.shape) for path, leaf in jax.tree.leaves_with_path(model.variables)
+    )
+    settings = list(itertools.product([*grid.predictors] or (None,), [*grid.steps] or (None,)))
 
     for name in dict.fromkeys(grid.datasets or sources.parse_names(config.data.test or config.data.name)):
         size = native_size(name) if grid.image_size == "native" else grid.image_size
@@ -117,10 +129,10 @@ def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch
         preprocessing = sources.resized(model.preprocessing, size)
         for shape in shapes:
             learners: dict[Composed, None] = {}
-            for predictor, steps in itertools.product(grid.predictors or [None], grid.steps or [None]):
+            for predictor, steps in settings:
                 try:
                     learners[model.tester(shape.most_classes, predictor, steps, size)] = None
                 except UserError as error:
                     skipped[f"{config.method.name}: {error}"] = None
             if learners:
-                yield _Batch(name, preprocessing, shape, tasks, seed, tuple(learners))
+                yield _Batch(name, preprocessing, shape, tasks, seed, tuple(learners), variable_shapes)

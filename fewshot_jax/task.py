@@ -61,5 +61,5 @@ def score(outputs: jax.Array, examples: Examples) -> Metrics:
         errors = jnp.square(outputs - examples.targets).mean(axis=-1)
         return {"loss": errors.mean(where=examples.mask)}
     losses = optax.softmax_cross_entropy_with_integer_labels(outputs, examples.targets)
-    hits = outputs.argmax(axis=-1) == examples.targets
+    hits = (outputs.argmax(axis=-1) == examples.targets) & jnp.isfinite(outputs).all(axis=-1)
     return {"loss": losses.mean(where=examples.mask), "accuracy": hits.mean(where=examples.mask)}

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import math
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -39,8 +40,17 @@ def _first_process_only(method: Callable[..., None]) -> Callable[..., None]:
 class Workdir:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        self.latest = Checkpoints(self.path / _CHECKPOINTS / "latest", keep=2)
-        self.best = Checkpoints(self.path / _CHECKPOINTS / "best", keep=1)
+        self.latest = Checkpoints(
+            self.path / _CHECKPOINTS / "latest", 2, "delete it to go on from the one before"
+        )
+        self.best = Checkpoints(self.path / _CHECKPOINTS / "best", 1, "evaluate with --checkpoints=latest")
+
+    def for_seed(self, seed: int) -> "Workdir":
+        """Where a run of several seeds keeps this one."""
+        return Workdir(self.path / f"seed{seed}")
+
+    def seeds(self) -> "list[Workdir]":
+        return [Workdir(record.parent) for record in sorted(self.path.glob(f"seed[0-9]*/{RECORD}"))]
 
     def is_unused(self) -> bool:
         """Whether a run can start here without overwriting anything."""
@@ -49,35 +59,45 @@ class Workdir:
 
     def record(self) -> dict[str, Any]:
         """The run's resolved `config`, its `preprocessing` and the `data` that it trained on."""
-        try:
-            record = json.loads((self.path / RECORD).read_text(encoding="utf-8"))
-            newer = record["format"] > FORMAT
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UserError(
-                f"{self.path} is not a training run's workdir (it has no readable {RECORD} of one): "
-                "choose another folder."
-            ) from error
-        if newer:
+        record = self._read_json(RECORD)
+        if isinstance(record, dict) and record.get("format", 0) > FORMAT:
             raise UserError(f"{self.path} was written by a newer fewshot-jax: upgrade to open it.")
+        if not isinstance(record, dict) or not {"format", "config", "preprocessing", "data"} <= record.keys():
+            raise UserError(f"{self.path} is not a training run's workdir: choose another folder.")
         return record
+
+    def train_classes(self) -> list[tuple[str, list[str]]]:
+        """Each training dataset's name, with the classes of its train split."""
+        return [(each["dataset"], each["train"]) for each in self._read_json(CLASSES)]
+
+    def _read_json(self, name: str) -> Any:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except (OSError, ValueError) as error:
+            remedy = (
+                f"choose one seed, such as {seeds[0].path}" if (seeds := self.seeds()) else "check the path"
+            )
+            raise UserError(
+                f"{self.path} is not a whole workdir, as it has no readable {name}: {remedy}."
+            ) from error
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Creates the folder, and keeps other runs out of it."""
-        with contextlib.ExitStack() as stack:
-            try:
-                self.path.mkdir(parents=True, exist_ok=True)
-                if jax.process_index() == 0:
-                    stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
-            except filelock.Timeout:
-                raise UserError(
-                    f"Another run is using {self.path}: stop it or choose another workdir."
-                ) from None
-            except OSError as error:
-                raise UserError(
-                    f"Cannot write to {self.path} ({error.strerror}): choose another workdir."
-                ) from error
-            yield
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with (
+                filelock.FileLock(self.path / ".lock", timeout=0)
+                if jax.process_index() == 0
+                else contextlib.nullcontext()
+            ):
+                yield
+        except filelock.Timeout:
+            raise UserError(f"Another run is using {self.path}: stop it or choose another workdir.") from None
+        except OSError as error:
+            raise UserError(
+                f"Cannot write to {self.path} ({error.strerror}): make room or choose another workdir."
+            ) from error
 
     @_first_process_only
     def write(self, name: str, writer: Callable[[Path], object]) -> None:
@@ -90,13 +110,14 @@ class Workdir:
 
     @_first_process_only
     def log(self, step: int, metrics: dict[str, float]) -> None:
+        row = {"step": step} | {name: value for name, value in metrics.items() if math.isfinite(value)}
         with (self.path / METRICS).open("a") as file:
-            file.write(json.dumps({"step": step} | metrics) + "\n")
+            file.write(json.dumps(row) + "\n")
 
     def metrics(self) -> list[dict[str, float]]:
         path = self.path / METRICS
         whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [json.loads(line) for line in whole_lines]
+        return [json.loads(line) for line in whole_lines if line.strip()]
 
     def forget_metrics_after(self, step: int) -> None:
         """Drops the rows that a run resumed at `step` will write again."""
@@ -112,5 +133,5 @@ class Workdir:
         """The variables of the `best` or the `latest` checkpoint, and their step."""
         checkpoints = {"best": self.best, "latest": self.latest}[checkpoint]
         if (step := checkpoints.step()) is None:
-            raise UserError(f"{self.path} has no checkpoint yet: let its training run for longer.")
+            raise UserError(f"{self.path} has no {checkpoint} checkpoint: let its training run for longer.")
         return checkpoints.load()["variables"], step

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from fewshot_jax import methods
+from fewshot_jax import evaluation, methods
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Fixed, Variable
 from fewshot_jax.evaluation import Estimate, evaluate, evaluate_all
@@ -50,8 +50,16 @@ def test_a_frozen_embedding_reads_each_image_once(monkeypatch):
     )
     take = episodes.take
     monkeypatch.setattr(episodes, "take", lambda rows: reads.append(rows.size) or take(rows))
-    evaluate(learner, random_variables(learner, random_task()), episodes, 1000)
-    assert sum(reads) < 3 * len(DATA.split("test").images)  # Against 12,000 for the episodes one by one.
+    checkpoints, embedded = [random_variables(learner, random_task())], {}
+    for tasks in (2, 1000):
+        [[shared]] = evaluate_all([learner], checkpoints, episodes, tasks, embedded=embedded)
+    assert sum(reads) < 500  # Two padded batches, against 12,000 images for the episodes one by one.
+    reads.clear()
+    evaluate_all([learner], checkpoints, episodes, 1000, seed=1, embedded=embedded)
+    assert max(reads) == 1  # Only to learn an image's size.
+    np.testing.assert_allclose(
+        shared["loss"].per_task[:9], one_by_one(learner, *checkpoints, episodes, 9), rtol=1e-3
+    )
 
 
 def test_unadapted_maml_scores_chance():
@@ -81,3 +89,25 @@ def test_memory_does_not_grow_with_the_test_steps():
         for steps in (3, 50)
     )
     assert many.temp_size_in_bytes < 1.1 * few.temp_size_in_bytes
+
+
+def test_cells_of_one_sweep_share_their_common_passes(optimised):
+    trained, parallel = methods.boil4(conv4(4)), Parallel.create(devices=1)
+    episodes = Episodes(blobs(side=64), "test", Fixed(3, 1, 3))
+    batch = parallel.share_out(episodes.draw(0, 0, 1), (np.zeros(1, np.uint32),) * 2, episodes.take)
+    stacked = jax.tree.map(lambda leaf: leaf[None], random_variables(trained, random_task(shape=(64, 64, 1))))
+
+    def flops(*learners):
+        return evaluation._solve.lower(learners, parallel, stacked, batch).compile().cost_analysis()["flops"]
+
+    cells = [trained.for_testing(steps=0), trained.for_testing("nil"), trained.for_testing("prototype")]
+    assert flops(*cells) < 1.2 * flops(cells[0])
+
+
+def test_diverged_outputs_count_as_wrong(log):
+    learner = methods.maml(dense(), rate=float("nan"), steps=1)
+    scores = evaluate(
+        learner, random_variables(learner, random_task()), Episodes(DATA, "test", Fixed(3, 2, 2)), 4
+    )
+    assert scores["accuracy"].mean == 0
+    assert "not finite in up to 4 of 4 tasks" in log()

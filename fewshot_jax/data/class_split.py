@@ -45,8 +45,8 @@ def assign_splits(name: str, given: Iterable[tuple[str, str | None]]) -> tuple[d
     if not val and not test:
         needed = (
             f"{name} has {len(train)} class(es), but three splits need at least {3 * _MIN_WAYS}, and "
-            f"{3 * _USUAL_WAYS} for {_USUAL_WAYS}-way tasks; add classes, or use `fewshot predict` "
-            "with a model trained on other classes."
+            f"{3 * _USUAL_WAYS} for {_USUAL_WAYS}-way tasks; add classes, move them into test/ to only "
+            "evaluate, or use `fewshot predict` with a model trained on other classes."
         )
         if len(train) < 3 * _MIN_WAYS:
             raise UserError(needed)

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,8 +48,8 @@ class Episodes:
         blocks = [self._block(seed, first) for first in range(start, start + count, _BLOCK)]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
 
-    def take(self, rows: np.ndarray) -> np.ndarray | jax.Array:
-        """The images at `rows`, as uint8 [*rows.shape, size, size, channels]."""
+    def take(self, rows: Any) -> Any:
+        """The images at `rows`, as uint8 [*rows.shape, size, size, channels], on the device if they fit."""
         if self._on_device is not None:
             return self._on_device[rows]
         if len(self._splits) == 1:
@@ -62,7 +63,7 @@ class Episodes:
     def tasks(self, seed: int, start: int, count: int) -> Task:
         """Like `draw`, with uint8 images for inputs."""
         rows = self.draw(seed, start, count)
-        return rows.with_inputs(*(self.take(np.asarray(part.inputs)) for part in (rows.support, rows.query)))
+        return rows.with_inputs(self.take(rows.support.inputs), self.take(rows.query.inputs))
 
     def blank(self) -> Task:
         """One episode of the right shapes, all zeros."""

@@ -14,17 +14,17 @@ _MOST_SHOTS_COUNTED = 100  # Meta-Dataset's cap on what one class adds to the su
 
 
 class Classes(NamedTuple):
-    """The classes that one episode may draw from. They are `count` entries from `first` on."""
+    """The classes that one episode may draw from. They are `number` entries from `first` on."""
 
     first: jax.Array
-    count: jax.Array
+    number: jax.Array
     starts: jax.Array  # int [all classes]: each class's first row
     sizes: jax.Array  # int [all classes]
 
     def draw(self, key: jax.Array, ways: int, examples: int) -> tuple[jax.Array, jax.Array]:
         """Distinct rows [ways, examples] of distinct classes, and those classes' sizes [ways]."""
         class_key, row_key = jax.random.split(key)
-        chosen = self.first + draw_distinct(class_key, self.count, ways)
+        chosen = self.first + draw_distinct(class_key, self.number, ways)
         sizes = self.sizes[chosen]
         return self.starts[chosen, None] + draw_distinct(row_key, sizes, examples), sizes
 
@@ -129,7 +129,7 @@ class Variable(EpisodeShape):
 
     def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
         ways_key, rows_key, share_key, balance_key = jax.random.split(key, 4)
-        most_ways = jnp.minimum(self.max_ways, classes.count)
+        most_ways = jnp.minimum(self.max_ways, classes.number)
         ways = jax.random.randint(ways_key, (), self.min_ways, most_ways + 1, jnp.int32)
         used = jnp.arange(self.max_ways) < ways
         per_class = min(largest_class, self.max_support + self.max_queries)

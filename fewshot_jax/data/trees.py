@@ -59,7 +59,7 @@ def signature(paths: Iterable[str]) -> str:
 
 def folder_tree(root: Path) -> Tree:
     def refuse(error: OSError) -> None:
-        raise UserError(f"Cannot list {error.filename} ({error.strerror}); check its permissions.")
+        raise UserError(f"Cannot list {error.filename} ({error.strerror}); check its name and permissions.")
 
     files: list[str] = []
     folders: list[str] = []

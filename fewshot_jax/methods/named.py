@@ -1,4 +1,4 @@
-"""The named methods. Defaults are the NP-MAML paper's, and each keyword is a `method.*` config key."""
+"""The named methods. Each keyword is a `method.*` config key, and configs/ has the paper's settings."""
 
 import dataclasses
 import functools

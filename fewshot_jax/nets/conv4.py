@@ -26,9 +26,9 @@ class PlainBlock(nn.Module):
         return self.run(inputs, mask, kernel, Norm(self.filters, name="norm"))
 
     def run(self, inputs: Deferred, mask: jax.Array | None, kernel: jax.Array, norm: Norm) -> Deferred:
-        operands = (array.astype(self.dtype or kernel.dtype) for array in (inputs.resolve(), kernel))
+        images, weights = (array.astype(self.dtype or kernel.dtype) for array in (inputs.resolve(), kernel))
         maps = jax.lax.conv_general_dilated(
-            *operands, window_strides=(1, 1), padding="SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+            images, weights, window_strides=(1, 1), padding="SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
         ).astype(kernel.dtype)
         normalise = norm(channel_moments(maps, mask) if norm.measures else None)
         return Deferred(nn.max_pool(nn.relu(normalise(maps)), (2, 2), strides=(2, 2)))

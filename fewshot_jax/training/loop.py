@@ -114,11 +114,11 @@ def _checkpoint(
 
 
 def _require_finite(metrics: dict[str, np.ndarray], first: int, workdir: Workdir) -> None:
-    finite = np.isfinite(metrics["loss"] + metrics["gradient_norm"]).all(axis=1)
+    finite = np.isfinite(list(metrics.values())).all(axis=(0, 2))
     if not finite.all():
         saved = workdir.latest.step()
         kept = f"the checkpoint of step {saved} is kept" if saved else "nothing was saved yet"
         raise UserError(
-            f"The loss or its gradient is not finite at step {first + finite.argmin() + 1}, and {kept}: "
-            "lower train.learning_rate or method.rate."
+            f"The loss or its update is not finite at step {first + finite.argmin() + 1}, and {kept}: "
+            "lower train.learning_rate or method.rate, in a new workdir."
         )

@@ -60,7 +60,7 @@ class Trainer:
 
     def advance(
         self, states: TrainState, seeds: Sequence[int], start: int, stop: int
-    ) -> Iterator[tuple[TrainState, Metrics]]:
+    ) -> Iterator[tuple[TrainState, dict[str, np.ndarray]]]:
         """Takes steps `start` to `stop`, a few in each call, using up `states`.
 
         Yields the newest states, which may still be in the making, and metrics [steps, seeds] of the
@@ -68,7 +68,7 @@ class Trainer:
         """
         pending: list[tuple[Metrics, int]] = []
 
-        def finished() -> Metrics:
+        def finished() -> dict[str, np.ndarray]:
             metrics, steps = pending.pop(0)
             return {name: np.asarray(values)[:steps] for name, values in metrics.items()}
 
@@ -139,4 +139,5 @@ class Trainer:
         gradient, report = self.parallel.mean_gradient(loss, params, tasks, *numbers)
         updates, optimizer = self.optimizer.update(gradient, state.optimizer, params)
         variables = state.variables | report.state | {"params": optax.apply_updates(params, updates)}
-        return TrainState(variables, optimizer), report.metrics | {"gradient_norm": optax.tree.norm(gradient)}
+        norms = {"gradient_norm": optax.tree.norm(gradient), "update_norm": optax.tree.norm(updates)}
+        return TrainState(variables, optimizer), report.metrics | norms

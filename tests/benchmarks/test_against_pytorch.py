@@ -13,17 +13,21 @@ from benchmarks.jax_side import build_learner  # noqa: E402
 from tests.toys import KEY, assert_close, random_task, random_variables  # noqa: E402
 
 
-@pytest.mark.parametrize("method", ADAPTATION)
-def test_loss_and_meta_gradient(float64, method):
-    case = Case("train", method, size=16, ways=3, shots=2, queries=2, filters=3)
+def both_sides(work, method):
+    case = Case(work, method, size=16, ways=3, shots=2, queries=2, filters=3)
     learner, task = build_learner(case), random_task(shape=(16, 16, 3))
     variables = random_variables(learner, task)
-    ours = jax.jit(jax.value_and_grad(lambda p: learner.loss(variables | {"params": p}, task, KEY)[0]))
-    loss, gradient = ours(variables["params"])
-
     arrays = flatten_dict(variables["params"], sep="/")
     weights = {name: torch_side.to_torch(np.array(array)).requires_grad_() for name, array in arrays.items()}
     images = [torch.tensor(np.asarray(part.inputs)) for part in (task.support, task.query)]
+    return case, learner, task, variables, weights, images
+
+
+@pytest.mark.parametrize("method", ADAPTATION)
+def test_loss_and_meta_gradient(float64, method):
+    case, learner, task, variables, weights, images = both_sides("train", method)
+    ours = jax.jit(jax.value_and_grad(lambda p: learner.loss(variables | {"params": p}, task, KEY)[0]))
+    loss, gradient = ours(variables["params"])
     theirs = torch_methods.task_loss(case, weights, *images)
     theirs.backward()
     assert_close(loss, theirs.item(), 1e-9)
@@ -32,3 +36,11 @@ def test_loss_and_meta_gradient(float64, method):
         {name: torch_side.to_jax(w.grad) for name, w in weights.items()},
         1e-8,
     )
+
+
+@pytest.mark.parametrize("functorch", [False, True])
+@pytest.mark.parametrize("method", [method for method in ADAPTATION if method != "fomaml"])
+def test_evaluation_loss(float64, method, functorch):
+    case, learner, task, variables, weights, images = both_sides("evaluate", method)
+    theirs = torch_methods.task_loss(case, weights, *images, functorch=functorch)
+    assert_close(jax.jit(learner.solve)(variables, task, KEY)["loss"], theirs.item(), 1e-9)

@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from fewshot_jax.classify import fit_classifier
+from fewshot_jax.data import load_dataset
+from fewshot_jax.model import Model
 from fewshot_jax.workdir import Workdir
 from tests.data.samples import class_files, labels, write
 from tests.toys import assert_close
@@ -92,6 +95,13 @@ def test_predict_labels_images_and_keeps_names_as_text(trained, tmp_path):
     assert found == {f"images/{name}/0.png": name.replace("=", "'=") for name in names} | {
         "images/broken.png": ""
     }
+
+
+def test_a_transductive_model_classifies_each_image_on_its_own(trained):
+    model, images = Model.load(trained), load_dataset("omniglot").split("val").images
+    classify = fit_classifier(model, images[[0, 1, 20]], ["a", "a", "b"])
+    assert model.learner.transductive
+    assert classify(images[[2, 3, 4]])[1][0] == classify(images[[2, 50, 90]])[1][0]
 
 
 def test_two_processes_and_two_devices_match_one_device(trained, tmp_path):

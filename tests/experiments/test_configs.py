@@ -67,7 +67,7 @@ def test_presets_are_the_papers_protocol(preset, name, steps, test_steps, rate, 
         (["npmal.py"], "no config file configs/npmal.py.*npmaml"),
         (["npmaml.py:papr"], "Unknown preset 'papr'"),
         (["npmaml.py", "method.name=magic"], "Unknown method 'magic'"),
-        (["npmaml.py", "method.name=maml"], "start from --config=configs/maml.py"),
+        (["npmaml.py", "method.name=npmaml4"], "start from --config=configs/npmaml4.py"),
         (["npmaml.py", "method.pairs=all"], "choose from mean, sum"),
         (["npmaml.py", "method.adapts=penult,head"], "'head' matches no parameter"),
         (["npmaml.py", "model.norm=layer"], "Unknown normalisation"),
@@ -96,6 +96,7 @@ def test_a_workdir_continues_its_own_run_and_refuses_any_other(tmp_path, monkeyp
     before = contents(workdir)
     for other, message in [
         (config("protonet.py", *TINY, "task.shots=2"), r"another config \(task.shots is 1 there and 2 here"),
+        (config("protonet.py", *TINY, "train.seeds=2"), "another train.seeds"),
         (config("boil.py", *TINY), "method.name is 'protonet' there"),
         (config("protonet.py", *TINY), "already trained for 3 steps"),
     ]:
@@ -123,11 +124,20 @@ def test_seeds_train_on_two_folders_without_test_classes_and_are_tested_on_a_thi
     )
     assert Experiment(settings).run(tmp_path / "run") == []
 
+    settings.data.test, settings.train.seeds = str(folder("d", ["test"], 20)), 1
+    [result] = Experiment(settings).run(tmp_path / "held-out")
+    assert (result["dataset"], result["trained_on"], result["ways"]) == ("d", "a,b", "variable")
+
     models = [Model.load(tmp_path / "run" / seed) for seed in ("seed0", "seed1")]
     assert not np.allclose(flat(models[0].variables), flat(models[1].variables))
     held_out = Grid([str(folder("c", ["test"], 32))], ways=[2], image_size="native", seed=0)
     rows = list(sweep(models, held_out))
     assert [(row["dataset"], row["image_size"], row["seed"]) for row in rows] == [("c", 32, 0), ("c", 32, 1)]
+
+
+def test_a_split_that_has_moved_since_training_is_refused():
+    with pytest.raises(UserError, match="'test0', were trained on"):
+        sources.require_unseen([("birds", ["test0"])], blobs(name="birds"), "test")
 
 
 def test_one_cifar_benchmark_cannot_test_on_the_others_training_classes():

@@ -133,7 +133,7 @@ def test_training_learns_without_validation_classes(trainer, tmp_path):
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     trainer = make_trainer(optimizer=optax.sgd(lambda step: jnp.where(step == 12, jnp.nan, 0.01)))
-    with pytest.raises(UserError, match="not finite at step 14, and the checkpoint of step 10 is kept"):
+    with pytest.raises(UserError, match="not finite at step 13, and the checkpoint of step 10 is kept"):
         run_to(trainer, tmp_path, 30)
     variables, step = Workdir(tmp_path).variables("latest")
     assert step == 10
