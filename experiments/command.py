@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 
 from absl import app, flags
+from absl import logging as absl_logging
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fewshot_jax.errors import UserError
@@ -21,7 +22,7 @@ def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> 
                 flags.FLAGS.module_help(sys.argv[0] if module.__name__ == "__main__" else module),
             )
             sys.exit()
-        flags.FLAGS["verbosity"].parse("warning")  # Orbax and JAX say a lot at INFO.
+        flags.FLAGS["verbosity"].parse(str(absl_logging.WARNING))  # Orbax and JAX say a lot at INFO.
         try:
             rest = flags.FLAGS(argv, known_only=takes_overrides)
         except flags.Error as error:
