@@ -22,7 +22,6 @@ def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> 
                 flags.FLAGS.module_help(sys.argv[0] if module.__name__ == "__main__" else module),
             )
             sys.exit()
-        flags.FLAGS["verbosity"].parse(str(absl_logging.WARNING))  # Orbax and JAX say a lot at INFO.
         try:
             rest = flags.FLAGS(argv, known_only=takes_overrides)
         except flags.Error as error:
@@ -31,6 +30,11 @@ def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> 
             raise UserError(f"{rest[1]!r} is not a flag: write --name=value (see --help).")
         return rest
 
+    def quietly(argv: list[str]) -> None:
+        if not flags.FLAGS["verbosity"].present:
+            absl_logging.set_verbosity(absl_logging.WARNING)  # Orbax and JAX say a lot at INFO.
+        main(argv)
+
     loggers = [logging.getLogger(package) for package in ("fewshot_jax", "experiments", "data_prep")]
     for logger in loggers:
         logger.setLevel(logging.INFO)
@@ -38,7 +42,7 @@ def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> 
         logger.propagate = False
     try:
         with logging_redirect_tqdm(loggers):
-            app.run(main, flags_parser=parse)
+            app.run(quietly, flags_parser=parse)
     except UserError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

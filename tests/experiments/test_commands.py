@@ -55,7 +55,9 @@ def read_csv(path):
 def trained(tmp_path_factory):
     """A run that was trained outside the checkout, in its default workdir, and then moved."""
     folder = tmp_path_factory.mktemp("commands")
-    assert "anil on omniglot, 5-way 1-shot" in fewshot(folder, "train", *TINY)
+    output = fewshot(folder, "train", *TINY)
+    assert "anil on omniglot, 5-way 1-shot" in output
+    assert "orbax" not in output.lower()
     [workdir] = (folder / "runs").iterdir()
     return workdir.rename(folder / "moved")
 
