@@ -21,12 +21,14 @@ from fewshot_jax.data.sampling import Fixed
 from fewshot_jax.evaluation import evaluate
 from fewshot_jax.nets import conv4
 from fewshot_jax.runtime import tune_process
+from fewshot_jax.sources import shared_preprocessing
 from fewshot_jax.training import Trainer
 
 MEASURE = flags.DEFINE_enum(
     "measure", "embedding", ["embedding", "inner_steps", "sampling"], "What to measure."
 )
 DATASET = flags.DEFINE_string("dataset", "mini_imagenet", "A prepared benchmark or a path.")
+IMAGE_SIZE = flags.DEFINE_integer("image_size", None, "By default the dataset's own.")
 INNER_STEPS = flags.DEFINE_integer("inner_steps", 50, "For inner_steps: how many MAML takes.")
 FILTERS = flags.DEFINE_integer("filters", 64, "conv4's width.")
 QUERIES = flags.DEFINE_integer("queries", 15, "Queries per class.")
@@ -44,7 +46,8 @@ def _seconds(work: Callable[[], Any]) -> float:
 
 
 def _trainer(learner: methods.Composed, split: str) -> Trainer:
-    episodes = Episodes(load_dataset(DATASET.value), split, Fixed(queries=QUERIES.value))
+    dataset = load_dataset(DATASET.value, shared_preprocessing([DATASET.value], IMAGE_SIZE.value))
+    episodes = Episodes(dataset, split, Fixed(queries=QUERIES.value))
     return Trainer(learner, optax.adam(1e-3), episodes)
 
 

@@ -12,8 +12,8 @@ from fewshot_jax.errors import UserError
 def output_path(name: str) -> Path:
     """Checks `--output` before the work that fills it."""
     path = Path(name).expanduser()
-    if path.is_dir() or not path.parent.is_dir():
-        raise UserError(f"Cannot write {path}: --output must name a file in a folder that exists.")
+    if path.suffix.lower() != ".csv" or path.is_dir() or not path.parent.is_dir():
+        raise UserError(f"Cannot write {path}: --output must name a .csv file in a folder that exists.")
     return path
 
 

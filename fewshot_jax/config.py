@@ -27,7 +27,7 @@ _LEAST = {
     "eval.tasks": 2,
     "eval.validation_tasks": 2,
 }
-_MOST_SEED = 2**31
+_MOST = 2**31 - 1
 
 
 def base_config(method: str, preset: str = "") -> ConfigDict:
@@ -69,10 +69,8 @@ def base_config(method: str, preset: str = "") -> ConfigDict:
 
 def check_ranges(config: ConfigDict) -> None:
     for key, least in _LEAST.items():
-        if config[key] is None or not config[key] >= least:
-            raise UserError(f"{key} is {config[key]}, but must be at least {least}.")
-    if config.seed >= _MOST_SEED:
-        raise UserError(f"seed is {config.seed}, but must be less than {_MOST_SEED}.")
+        if config[key] is None or not least <= config[key] <= _MOST:
+            raise UserError(f"{key} is {config[key]}, but must be from {least} to {_MOST}.")
 
 
 def build_learner(config: ConfigDict) -> Composed:

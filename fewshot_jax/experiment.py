@@ -80,7 +80,7 @@ class Experiment:
         other_layout = not root.is_unused() if config.train.seeds > 1 else bool(root.seeds())
         if other_layout:
             raise UserError(f"{root.path} belongs to a run with another train.seeds: choose another workdir.")
-        for run in runs:
+        for run in [*runs, *(Run(each.record()["config"]["seed"], each) for each in root.seeds())]:
             self._require_own(run)
 
         with contextlib.ExitStack() as locks:

@@ -43,14 +43,24 @@ def resized(preprocessing: Preprocessing, size: int | None) -> Preprocessing:
     return dataclasses.replace(preprocessing, size=size)
 
 
-def require_unseen(trained_on: Iterable[tuple[str, Iterable[str]]], dataset: Dataset, split: str) -> None:
-    """Refuses to score classes that training saw. `trained_on` has (dataset's name, its train classes)."""
+def require_unseen(
+    trained_on: Iterable[tuple[str, Iterable[str]]], dataset: Dataset, split: str, is_own: bool = False
+) -> None:
+    """Refuses to score classes that training saw, and warns of names that may mean the same.
+
+    Args:
+        trained_on: Each training dataset's name, with its train classes.
+        is_own: Whether `dataset` was opened from a path or name that training used.
+    """
     for name, classes in trained_on:
         if not (seen := sorted(set(classes) & set(dataset.class_names(split)))):
             continue
         overlap = f"{len(seen)} {split} classes of {dataset.name}, such as {seen[0]!r},"
-        if name == dataset.name:
-            raise UserError(f"{overlap} were trained on: restore the split in the workdir's classes.json.")
+        if is_own and name == dataset.name:
+            raise UserError(
+                f"{overlap} were trained on, as the split has moved: put the classes in train, val and "
+                "test folders as the workdir's classes.json lists them."
+            )
         if {name, dataset.name} <= _SAME_IMAGES:
             raise UserError(f"{overlap} are training classes of {name}: use only one of these two datasets.")
         logger.warning(

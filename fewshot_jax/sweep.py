@@ -70,7 +70,8 @@ def sweep(models: Sequence[Model], grid: Grid) -> Iterator[dict[str, Any]]:
         source = (batch.dataset, batch.preprocessing)
         dataset = datasets[source] = datasets.get(source) or load_dataset(*source)
         for model in members if grid.split != "train" else ():
-            sources.require_unseen(model.train_classes, dataset, grid.split)
+            is_own = batch.dataset in sources.parse_names(model.config.data.name)
+            sources.require_unseen(model.train_classes, dataset, grid.split, is_own)
         planned.append((batch, members, dataset, Episodes(dataset, grid.split, batch.shape)))
     for reason in skipped:
         logger.info("Some cells are left out. %s", reason)

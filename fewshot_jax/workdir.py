@@ -133,5 +133,6 @@ class Workdir:
         """The variables of the `best` or the `latest` checkpoint, and their step."""
         checkpoints = {"best": self.best, "latest": self.latest}[checkpoint]
         if (step := checkpoints.step()) is None:
-            raise UserError(f"{self.path} has no {checkpoint} checkpoint: let its training run for longer.")
+            remedy = checkpoints.fallback if self.latest.step() else "let its training run for longer"
+            raise UserError(f"{self.path} has no {checkpoint} checkpoint: {remedy}.")
         return checkpoints.load()["variables"], step

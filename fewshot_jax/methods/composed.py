@@ -128,7 +128,8 @@ class Composed(Learner):
     def for_testing(self, predictor: str | None = None, steps: int | None = None) -> "Composed":
         """The learner with `steps` inner steps, or with an untrained head in place of its own and none."""
         if predictor not in (None, self.head.name):
-            require_choice("predictor", predictor, sorted({self.head.name, *heads.UNTRAINED}))
+            if predictor not in heads.UNTRAINED:
+                raise UserError(f"This model has no {predictor} head: use {' or '.join(heads.UNTRAINED)}.")
             if steps:
                 raise UserError(f"The {predictor} predictor takes no inner steps on this model.")
             return dataclasses.replace(self, head=heads.UNTRAINED[predictor], adapts=())

@@ -52,6 +52,9 @@ def train(trainer: Trainer, runs: Sequence[Run], schedule: Schedule, validation:
     for start, together in sorted(by_step.items()):
         if start < schedule.steps:
             _train_together(trainer, together, start, schedule, validation)
+        else:
+            for run in together:
+                run.workdir.latest.load()  # A half-copied checkpoint must not pass for a finished run.
 
 
 def _train_together(

@@ -124,6 +124,8 @@ def test_seeds_train_on_two_folders_without_test_classes_and_are_tested_on_a_thi
     )
     assert Experiment(settings).run(tmp_path / "run") == []
 
+    with pytest.raises(UserError, match="seed0 belongs to another config"):
+        Experiment(config("protonet.py", *TINY, "seed=2", "train.seeds=2")).run(tmp_path / "run")
     settings.data.test, settings.train.seeds = str(folder("d", ["test"], 20)), 1
     [result] = Experiment(settings).run(tmp_path / "held-out")
     assert (result["dataset"], result["trained_on"], result["ways"]) == ("d", "a,b", "variable")
@@ -135,9 +137,11 @@ def test_seeds_train_on_two_folders_without_test_classes_and_are_tested_on_a_thi
     assert [(row["dataset"], row["image_size"], row["seed"]) for row in rows] == [("c", 32, 0), ("c", 32, 1)]
 
 
-def test_a_split_that_has_moved_since_training_is_refused():
+def test_a_split_that_has_moved_is_refused_but_a_namesake_only_warned_of(log):
     with pytest.raises(UserError, match="'test0', were trained on"):
-        sources.require_unseen([("birds", ["test0"])], blobs(name="birds"), "test")
+        sources.require_unseen([("birds", ["test0"])], blobs(name="birds"), "test", is_own=True)
+    sources.require_unseen([("birds", ["test0"])], blobs(name="birds"), "test")
+    assert "named like training classes" in log()
 
 
 def test_one_cifar_benchmark_cannot_test_on_the_others_training_classes():

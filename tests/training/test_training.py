@@ -155,3 +155,9 @@ def test_variable_episodes_from_two_sources_compile_at_most_three_shapes(compila
     state = advanced(make_trainer(episodes=episodes, tasks_per_batch=2), 100)
     assert np.isfinite(flat(state)).all()
     assert 2 <= compilations.count("jit(update)") <= 3
+
+
+def test_an_empty_checkpoint_does_not_pass_for_a_finished_run(trainer, tmp_path):
+    (tmp_path / "checkpoints/latest/10").mkdir(parents=True)
+    with pytest.raises(UserError, match="latest/10 cannot be read"):
+        run_to(trainer, tmp_path, 10)
