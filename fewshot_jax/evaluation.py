@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from fewshot_jax.data.episodes import Episodes, padded_share, trim_padding
 from fewshot_jax.errors import UserError
 from fewshot_jax.learner import Embedding, Learner, Variables
-from fewshot_jax.parallel import Parallel, patient_jit
+from fewshot_jax.parallel import Parallel
 from fewshot_jax.task import Metrics, Task, as_floats, to_float
 
 logger = logging.getLogger(__name__)
@@ -158,7 +158,7 @@ def _score(
     ]
 
 
-@functools.partial(patient_jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _solve(learners: tuple[Learner, ...], parallel: Parallel, checkpoints: Variables, batch: Any) -> Any:
     """For each learner, its metrics [tasks, checkpoints]. The compiler merges what learners share."""
 
@@ -174,7 +174,7 @@ def _solve(learners: tuple[Learner, ...], parallel: Parallel, checkpoints: Varia
     return parallel.on_each_device(on_device)(checkpoints, batch)
 
 
-@functools.partial(patient_jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _embed(embedding: Embedding, parallel: Parallel, variables: Variables, inputs: jax.Array) -> jax.Array:
     def on_device(variables: Variables, inputs: jax.Array) -> jax.Array:
         return parallel.gather(embedding(variables, to_float(inputs)))

@@ -1,7 +1,6 @@
 """How work on single tasks is batched and spread over devices. No other module decides this."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,16 +12,6 @@ from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.task import Task
 
 _AXIS = "tasks"
-
-# XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z or on a busy machine.
-_A_WEEK = 7 * 24 * 3600
-patient_jit = functools.partial(
-    jax.jit,
-    compiler_options={
-        "xla_cpu_collective_call_warn_stuck_seconds": _A_WEEK,
-        "xla_cpu_collective_call_terminate_timeout_seconds": _A_WEEK,
-    },
-)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from fewshot_jax.data.augment import Augmentation
 from fewshot_jax.data.dataset import SPLITS
 from fewshot_jax.data.episodes import Episodes, trim_padding
 from fewshot_jax.learner import Learner, Report, Variables
-from fewshot_jax.parallel import Parallel, patient_jit
+from fewshot_jax.parallel import Parallel
 from fewshot_jax.task import Metrics, Task, as_floats
 
 # Episodes use one random stream for each split.
@@ -113,7 +113,7 @@ class Trainer:
 
             return jax.lax.scan(step, states, (jnp.arange(len(jax.tree.leaves(batch)[0])), batch))
 
-        return patient_jit(self.parallel.on_each_device(update, shared=2, task_axis=2), donate_argnums=0)
+        return jax.jit(self.parallel.on_each_device(update, shared=2, task_axis=2), donate_argnums=0)
 
     @functools.cached_property
     def _task_shape(self) -> Task:
