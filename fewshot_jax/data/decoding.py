@@ -129,8 +129,11 @@ class _DiskSplit(Split):
         if rows.size and not -count <= rows.min() <= rows.max() < count:
             raise IndexError(f"rows {rows.min()} to {rows.max()} are out of bounds for {count} images")
         taken = np.empty((rows.size, row_bytes), np.uint8)
-        offsets = self.images.offset + rows.ravel() % count * row_bytes
-        for image, offset in zip(taken, offsets.tolist(), strict=True):
+        offsets = (self.images.offset + rows.ravel() % count * row_bytes).tolist()
+        if hasattr(os, "posix_fadvise"):  # Not on macOS. The disk then fetches all rows at once, not in turn.
+            for offset in offsets:
+                os.posix_fadvise(self._descriptor, offset, row_bytes, os.POSIX_FADV_WILLNEED)
+        for image, offset in zip(taken, offsets, strict=True):
             if os.preadv(self._descriptor, [image.data], offset) != row_bytes:
                 raise UserError(f"{self.images.filename} was cut short while in use; run the command again.")
         return taken.reshape(*rows.shape, *self.images.shape[1:])
