@@ -38,7 +38,8 @@ _SHOWN_COLUMNS = 10
 
 def main(argv: list[str]) -> None:
     del argv
-    if not parse_names(WORKDIR.value):
+    named = [Workdir(name) for name in parse_names(WORKDIR.value)]
+    if not named:
         raise UserError("Name a trained run with --workdir=DIR.")
     output = None if OUTPUT.value is None else output_path(OUTPUT.value)
     size = IMAGE_SIZE.value
@@ -55,7 +56,6 @@ def main(argv: list[str]) -> None:
         image_size=size if size is None or size == "native" else _integers("image_size", [size])[0],
     )
     tune_process()
-    named = [Workdir(name) for name in parse_names(WORKDIR.value)]
     paths = [each.path for workdir in named for each in workdir.seeds() or [workdir]]
     models = [Model.load(path, checkpoint) for path in paths for checkpoint in CHECKPOINTS.value or ["best"]]
     rows = list(sweep(models, grid))

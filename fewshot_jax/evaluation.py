@@ -131,7 +131,7 @@ def _score(
     checkpoints: Sequence[Variables],
     take: Take,
 ) -> list[list[Scores]]:
-    stacked = parallel.replicate(jax.tree.map(lambda *leaves: np.stack(leaves), *checkpoints))
+    stacked = parallel.stack(checkpoints)
     tasks, examples = len(rows.query.targets), rows.support.targets.shape[1] + rows.query.targets.shape[1]
     size = _batch_size(parallel, take, examples, min(_MOST_TASKS, math.ceil(tasks / parallel.devices)))
     order = np.argsort(padded_share(rows), kind="stable")  # Tasks of a size go together.

@@ -1,7 +1,7 @@
 """How work on single tasks is batched and spread over devices. No other module decides this."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -83,6 +83,10 @@ class Parallel:
 
     def replicate(self, tree: Any) -> Any:
         return jax.tree.map(lambda leaf: self._place(np.asarray(leaf), PartitionSpec()), tree)
+
+    def stack(self, trees: Sequence[Any]) -> Any:
+        """Several trees as one with a new first axis, on every device."""
+        return self.replicate(jax.tree.map(lambda *leaves: np.stack(leaves), *trees))
 
     def share_out(self, rows: Task, extras: Any, take: Callable[[np.ndarray], Any]) -> tuple[Task, Any]:
         """Places drawn episodes on the devices, with `extras` for each and `take(rows)` for inputs.

@@ -126,7 +126,8 @@ class Workdir:
 
     @_first_process_only
     def keep_if_best(self, step: int, variables: Variables, merit: float) -> None:
-        if (self.best.step() or 0) < step and (self.best.step() is None or merit > self.best.load()["merit"]):
+        kept = self.best.step()
+        if kept is None or (kept < step and merit > self.best.load()["merit"]):
             self.best.save(step, {"variables": variables, "merit": np.array(merit)})
 
     def variables(self, checkpoint: str = "best") -> tuple[Variables, int]:

@@ -48,7 +48,7 @@ class Trainer:
 
     def stack(self, states: Sequence[TrainState]) -> TrainState:
         """The states of several seeds as one, on the devices."""
-        return self.parallel.replicate(jax.tree.map(lambda *leaves: np.stack(leaves), *states))
+        return self.parallel.stack(states)
 
     def steps_per_call(self, seeds: int) -> int:
         """Each call allocates its working memory anew, which on a CPU costs a tenth of a large step."""
