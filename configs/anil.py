@@ -6,9 +6,4 @@ from fewshot_jax.config import base_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    config = base_config("anil", preset)
-    if preset:
-        config.method.update(test_steps=10)
-    else:
-        config.method.update(rate=0.4)
-    return config
+    return base_config("anil", preset, default={"method.rate": 0.4}, paper={"method.test_steps": 10})

@@ -6,9 +6,10 @@ from fewshot_jax.config import base_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    config = base_config("maml", preset)
-    if preset:
-        config.method.update(first_order=True, test_steps=10)
-    else:
-        config.method.update(steps=1, rate=0.4)
-    return config
+    return base_config(
+        "maml",
+        preset,
+        default={"method.steps": 1, "method.rate": 0.4},
+        paper={"method.first_order": True, "method.test_steps": 10},
+        sinusoid={"method.steps": 1},
+    )

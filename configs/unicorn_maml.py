@@ -6,9 +6,9 @@ from fewshot_jax.config import base_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    config = base_config("unicorn_maml", preset)
-    if preset:
-        config.method.update(test_steps=10)
-    else:
-        config.method.update(steps=2, rate=0.4)
-    return config
+    return base_config(
+        "unicorn_maml",
+        preset,
+        default={"method.steps": 2, "method.rate": 0.4},
+        paper={"method.test_steps": 10},
+    )

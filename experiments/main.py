@@ -36,11 +36,19 @@ def main(argv: list[str]) -> None:
         jax.distributed.initialize(*cluster)
 
     for result in Experiment(config).run(WORKDIR.value):
-        print(
-            "{method} on {dataset}, {ways}-way {shots}-shot, seed {seed}: {accuracy:.2f} ± {ci95:.2f}% "
-            "over {tasks} test tasks".format(**result),
-            "(transductive)" if result["transductive"] else "(not transductive)",
+        shape, score = (
+            ("", "MSE {mse:.4g} ± {ci95:.2g}")
+            if "mse" in result
+            else ("{ways}-way ", "{accuracy:.2f} ± {ci95:.2f}%")
         )
+        line = (
+            "{method} on {dataset}, "
+            + shape
+            + "{shots}-shot, seed {seed}: "
+            + score
+            + " over {tasks} test tasks"
+        )
+        print(line.format(**result), "(transductive)" if result["transductive"] else "(not transductive)")
 
 
 if __name__ == "__main__":

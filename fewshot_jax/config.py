@@ -1,18 +1,52 @@
 """The config that every method shares, and the objects that it describes."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
 import optax
+from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict, config_dict
 
-from fewshot_jax.data.sampling import EpisodeShape, Fixed, Variable
+from fewshot_jax.data.regression import is_regression
+from fewshot_jax.data.sampling import EpisodeShape, Fixed, Points, Variable
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.methods import METHODS, Composed
-from fewshot_jax.nets import conv4
+from fewshot_jax.nets import Backbone, conv4
+from fewshot_jax.nets.mlp import mlp
 
-PRESETS = ("paper", "paper_5shot")
+Settings = Mapping[str, Any]  # Values by dotted key.
+
+PRESETS: dict[str, Settings] = {
+    "paper": {
+        "data.name": "mini_imagenet",
+        "task.queries": 15,
+        "model.filters": 64,
+        "model.norm": "batch",
+        "train.steps": 30_000,
+        "train.learning_rate": 1e-3,
+        "train.halve_every": 0,
+        "eval.tasks": 500,
+    },
+    "paper_5shot": {"task.shots": 5, "train.tasks_per_batch": 2},
+    "sinusoid": {
+        "data.name": "sinusoid",
+        "task.shots": 5,
+        "task.queries": 10,
+        "model.backbone": "mlp",
+        "model.filters": 40,
+        "train.steps": 60_000,
+        "train.learning_rate": 1e-3,
+        "train.halve_every": 0,
+        "train.checkpoint_every": 10_000,
+        "train.log_every": 1000,
+        "eval.tasks": 2000,
+        "eval.validation_tasks": 1000,
+    },
+}
+# Where MAML's own paper differs from the `paper` preset. Most of its successors follow it.
+MAML_PAPER: Settings = {"model.filters": 32, "train.steps": 60_000, "eval.tasks": 600}
 
 _LEAST = {
     "seed": 0,
@@ -22,6 +56,7 @@ _LEAST = {
     "train.seeds": 1,
     "train.learning_rate": 0,
     "train.halve_every": 0,
+    "train.decay_steps": 1,
     "train.checkpoint_every": 1,
     "train.log_every": 1,
     "eval.tasks": 2,
@@ -30,22 +65,33 @@ _LEAST = {
 _MOST = 2**31 - 1
 
 
-def base_config(method: str, preset: str = "") -> ConfigDict:
-    """What all methods share: the bundled Omniglot or, with a preset, the paper's miniImageNet protocol."""
+def base_config(method: str, preset: str = "", /, **own: Settings) -> ConfigDict:
+    """What all methods share: the bundled Omniglot or, with a preset, another protocol.
+
+    `own` has the method's settings for each preset, and under `default` those for none. A preset named
+    `A_B` builds on `A`.
+    """
     require_choice("method", method, METHODS)
     config = ConfigDict()
     config.seed = 0
     config.method = ConfigDict({"name": method} | _method_options(method))
     config.data = ConfigDict({"name": "omniglot", "test": "", "image_size": config_dict.placeholder(int)})
-    config.task = ConfigDict({"ways": 5, "shots": 1, "queries": 5, "variable": False} | vars(Variable()))
+    config.task = ConfigDict(
+        {"ways": 5, "shots": 1, "queries": 5, "label_noise": 0.0, "variable": False} | vars(Variable())
+    )
     config.augment = ConfigDict({"crop": False, "flip": False, "colour": False})
-    config.model = ConfigDict({"filters": 32, "norm": "support", "dtype": "float32", "conv": "auto"})
+    config.model = ConfigDict(
+        {"backbone": "conv4", "filters": 32, "norm": "support", "dtype": "float32", "conv": "auto"}
+    )
     config.train = ConfigDict(
         {
             "steps": 2000,
             "tasks_per_batch": 4,
+            "optimizer": "adam",
             "learning_rate": 3e-3,
+            "decay": "halve",
             "halve_every": 1000,
+            "decay_steps": 2000,
             "checkpoint_every": 500,
             "log_every": 50,
             "seeds": 1,
@@ -54,23 +100,26 @@ def base_config(method: str, preset: str = "") -> ConfigDict:
     )
     config.eval = ConfigDict({"tasks": 1000, "validation_tasks": 200})
 
+    config.lock()
     if preset:
-        require_choice("preset", preset, PRESETS)
-        shots = 5 if preset == "paper_5shot" else 1
-        config.data.name = "mini_imagenet"
-        config.task.update(shots=shots, queries=15)
-        config.model.update(filters=64, norm="batch")
-        config.train.update(
-            steps=30_000, tasks_per_batch=2 if shots == 5 else 4, learning_rate=1e-3, halve_every=0
-        )
-        config.eval.tasks = 500
-    return config.lock()
+        require_choice("preset", preset, [name for name in PRESETS | own if name != "default"])
+    for name in dict.fromkeys((preset.split("_")[0], preset)) if preset else ["default"]:
+        config.update_from_flattened_dict({**PRESETS.get(name, {}), **own.get(name, {})})
+    return config
+
+
+def completed(stored: Mapping[str, Any]) -> ConfigDict:
+    """A stored config, with defaults for the keys that it does not have."""
+    defaults = base_config(stored["method"]["name"]).to_dict()
+    return ConfigDict(unflatten_dict(flatten_dict(defaults) | flatten_dict(dict(stored))))
 
 
 def check_ranges(config: ConfigDict) -> None:
     for key, least in _LEAST.items():
         if config[key] is None or not least <= config[key] <= _MOST:
             raise UserError(f"{key} is {config[key]}, but must be from {least} to {_MOST}.")
+    if not 0 <= config.task.label_noise <= 1:
+        raise UserError(f"task.label_noise is {config.task.label_noise}, but must be from 0 to 1.")
 
 
 def build_learner(config: ConfigDict) -> Composed:
@@ -79,24 +128,45 @@ def build_learner(config: ConfigDict) -> Composed:
     require_choice("method", name, METHODS)
     if "adapts" in options:
         options["adapts"] = tuple(pattern.strip() for pattern in options["adapts"].split(","))
+    return METHODS[name](build_backbone(config), config.model.norm, **options)
+
+
+def build_backbone(config: ConfigDict) -> Backbone:
+    model = config.model
+    require_choice("model.backbone", model.backbone, ("conv4", "mlp"))
+    if model.backbone == "mlp":
+        return mlp(model.filters)
+    if is_regression(config.data.name):
+        raise UserError(f"{config.data.name} is for regression: start from a config's :sinusoid preset.")
     paths, dtypes = {"auto": None, "tuned": True, "plain": False}, {"float32": None, "bfloat16": jnp.bfloat16}
-    require_choice("model.conv", config.model.conv, paths)
-    require_choice("model.dtype", config.model.dtype, dtypes)
-    backbone = conv4(config.model.filters, tuned=paths[config.model.conv], dtype=dtypes[config.model.dtype])
-    return METHODS[name](backbone, config.model.norm, **options)
+    require_choice("model.conv", model.conv, paths)
+    require_choice("model.dtype", model.dtype, dtypes)
+    return conv4(model.filters, tuned=paths[model.conv], dtype=dtypes[model.dtype])
 
 
 def build_shape(config: ConfigDict) -> EpisodeShape:
-    task = config.task
+    task, regression = config.task, is_regression(config.data.name)
     if task.variable:
+        if regression or task.label_noise:
+            raise UserError("Variable episodes are for classes with true labels: unset task.variable.")
         return Variable(task.min_ways, task.max_ways, task.max_support, task.max_queries)
-    return Fixed(task.ways, task.shots, task.queries)
+    if regression:
+        return Points(task.shots, task.queries, task.label_noise)
+    return Fixed(task.ways, task.shots, task.queries, task.label_noise)
 
 
 def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
     # The schedule ignores train.steps, so a run that is continued equals one that was longer from the start.
-    rate, halve_every = config.train.learning_rate, config.train.halve_every
-    return optax.adam(optax.exponential_decay(rate, halve_every, 0.5) if halve_every else rate)
+    train, rate = config.train, config.train.learning_rate
+    optimizers = {"adam": optax.adam, "sgd": optax.sgd}
+    schedules = {
+        "halve": optax.exponential_decay(rate, train.halve_every, 0.5) if train.halve_every else rate,
+        "cosine": optax.cosine_decay_schedule(rate, train.decay_steps, alpha=0.01),
+        "linear": optax.linear_schedule(rate, rate / 100, train.decay_steps),
+    }
+    require_choice("train.optimizer", train.optimizer, optimizers)
+    require_choice("train.decay", train.decay, schedules)
+    return optimizers[train.optimizer](schedules[train.decay])
 
 
 def _method_options(method: str) -> dict[str, Any]:

@@ -1,15 +1,15 @@
 """One config, from data to `result.json`."""
 
 import contextlib
-import copy
 import dataclasses
 import hashlib
 import importlib.metadata
 import json
 import logging
+import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,12 @@ from ml_collections import ConfigDict
 
 import fewshot_jax
 from fewshot_jax import sources, workdir
-from fewshot_jax.config import build_learner, build_optimizer, build_shape, check_ranges
+from fewshot_jax.analysis.fit import plot_fit
+from fewshot_jax.config import build_learner, build_optimizer, build_shape, check_ranges, completed
 from fewshot_jax.data import Dataset, Preprocessing, load_dataset
 from fewshot_jax.data.augment import Augmentation
 from fewshot_jax.data.episodes import Episodes
+from fewshot_jax.data.regression import Scaling, is_regression, load_regression
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import evaluate
 from fewshot_jax.parallel import Parallel
@@ -36,21 +38,23 @@ Record = dict[str, Any]
 
 # A run stays the same run when these change. Its data is known by fingerprint, so it may move.
 _FREE_KEYS = ("train.steps", "data.name")
+_PLOTTED_TASKS = 3
 
 
 class Experiment:
     """Everything that a config describes. Building it checks the config and the data, and writes no run."""
 
     def __init__(self, config: ConfigDict) -> None:
+        config = completed(config.to_dict())
         check_ranges(config)
-        self.config, self.learner, shape = copy.deepcopy(config), build_learner(config), build_shape(config)
+        self.config, self.learner, shape = config, build_learner(config), build_shape(config)
         names, test_names = sources.parse_names(config.data.name), sources.parse_names(config.data.test)
         if not names:
             raise UserError("data.name is empty: give a dataset's name or a path.")
         self.config.data.update(name=",".join(names), test=",".join(test_names))
-        self.preprocessing: Preprocessing = sources.shared_preprocessing(names, config.data.image_size)
-        self.datasets = [load_dataset(name, self.preprocessing) for name in names]
-        self.tested = [load_dataset(name, self.preprocessing) for name in test_names] or self._having("test")
+        self.preprocessing, opened = _open([*names, *test_names], len(names), config.data.image_size)
+        self.datasets = opened[: len(names)]
+        self.tested = opened[len(names) :] or self._having("test")
 
         def episodes(datasets: Sequence[Dataset], split: str) -> Episodes | None:
             for dataset in datasets:
@@ -71,6 +75,19 @@ class Experiment:
 
     def run(self, path: str | os.PathLike[str] | None = None) -> list[Record]:
         """Trains or resumes each seed, and tests its best checkpoint. Returns the results."""
+        with self._trained(path, math.inf) as runs:
+            if self.test is None:
+                logger.warning("There are no test classes, so there is no %s.", workdir.RESULT)
+                return []
+            return [self._test(run, self.test) for run in runs]
+
+    def train(self, path: str | os.PathLike[str] | None = None, deadline: float = math.inf) -> bool:
+        """Trains without testing, up to the first checkpoint after `deadline`. Returns whether it is done."""
+        with self._trained(path, deadline) as runs:
+            return all(run.workdir.latest.step() == self.config.train.steps for run in runs)
+
+    @contextlib.contextmanager
+    def _trained(self, path: str | os.PathLike[str] | None, deadline: float) -> Iterator[list[Run]]:
         config = self.config
         root = Workdir(path or self._default_path())
         runs = [Run(config.seed, root)]
@@ -97,13 +114,11 @@ class Experiment:
                 config.train.checkpoint_every,
                 config.train.log_every,
                 config.eval.validation_tasks,
+                deadline,
             )
             train(self.trainer, runs, schedule, self.validation)
             multihost_utils.sync_global_devices("checkpoints saved")
-            if self.test is None:
-                logger.warning("There are no test classes, so there is no %s.", workdir.RESULT)
-                return []
-            return [self._test(run, self.test) for run in runs]
+            yield runs
 
     def _having(self, split: str) -> list[Dataset]:
         return [dataset for dataset in self.datasets if split in dataset.splits]
@@ -119,10 +134,18 @@ class Experiment:
         }
 
     def _default_path(self) -> Path:
-        identity = _identity(self._record(self.config.seed)) | {"train.seeds": self.config.train.seeds}
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
+        """The folder under runs/ that holds this run already, or else a new one."""
+        config, identity = self.config, _identity(self._record(self.config.seed))
         data = re.sub(r"\W+", "_", sources.describe(self.datasets)["dataset"])[:40]
-        return Path("runs", f"{self.config.method.name}-{data}-{digest}")
+        stem = f"{config.method.name}-{data}-"
+        for path in sorted(Path("runs").glob(stem + "[0-9a-f]" * 8)):
+            seeds = Workdir(path).seeds()
+            first = Workdir(path).for_seed(config.seed) if seeds else Workdir(path)
+            with contextlib.suppress(UserError):
+                if _identity(first.record()) == identity and max(len(seeds), 1) == config.train.seeds:
+                    return path
+        described = json.dumps(identity | {"train.seeds": config.train.seeds}, sort_keys=True)
+        return Path("runs", stem + hashlib.sha256(described.encode()).hexdigest()[:8])
 
     def _require_own(self, run: Run) -> None:
         if run.workdir.is_unused():
@@ -155,18 +178,23 @@ class Experiment:
         scores = evaluate(
             self.learner, variables, episodes, config.eval.tasks, run.seed, self.trainer.parallel
         )
+        if isinstance(self.preprocessing, Scaling):
+            scaling, tasks = self.preprocessing, episodes.tasks(run.seed, 0, _PLOTTED_TASKS)
+            run.workdir.write(
+                workdir.FIT, lambda path: plot_fit(self.learner, variables, tasks, scaling, path)
+            )
+            sizes, name, estimate, unit = ["shots", "queries"], "mse", scores["loss"], scaling.target_scale**2
+        else:
+            sizes, name, estimate, unit = ["ways", "shots", "queries"], "accuracy", scores["accuracy"], 100
         result = {
             "method": config.method.name,
             **sources.describe(self.tested),
             "trained_on": sources.describe(self.datasets)["dataset"],
-            **{
-                key: "variable" if config.task.variable else config.task[key]
-                for key in ("ways", "shots", "queries")
-            },
+            **{key: "variable" if config.task.variable else config.task[key] for key in sizes},
             "test_steps": self.learner.for_testing().steps,
             "tasks": config.eval.tasks,
-            "accuracy": 100 * scores["accuracy"].mean,
-            "ci95": 100 * scores["accuracy"].ci95,
+            name: unit * estimate.mean,
+            "ci95": unit * estimate.ci95,
             "transductive": self.learner.transductive,
             "train_steps": config.train.steps,
             "best_step": best_step,
@@ -178,9 +206,22 @@ class Experiment:
         return result
 
 
+def _open(names: list[str], trained: int, size: int | None) -> tuple[Preprocessing | Scaling, list[Dataset]]:
+    """Opens datasets, with the preprocessing that the first `trained` of them call for."""
+    if len(set(map(is_regression, names))) > 1:
+        raise UserError("Regression tasks and images cannot be mixed: name only one kind of data.")
+    if is_regression(names[0]):
+        first = load_regression(names[0])
+        return first.scaling, [first, *(load_regression(name, first.scaling) for name in names[1:])]
+    preprocessing = sources.shared_preprocessing(names[:trained], size)
+    return preprocessing, [load_dataset(name, preprocessing) for name in names]
+
+
 def _identity(record: Record) -> Record:
     """What makes a run this run and no other."""
-    keys = flatten_dict(record["config"], sep=".") | {"the data's fingerprint": record["data"]["fingerprint"]}
+    keys = flatten_dict(completed(record["config"]).to_dict(), sep=".") | {
+        "the data's fingerprint": record["data"]["fingerprint"]
+    }
     return {key: value for key, value in keys.items() if key not in _FREE_KEYS}
 
 

@@ -8,7 +8,7 @@ import jax
 from ml_collections import ConfigDict
 
 from fewshot_jax import heads, workdir
-from fewshot_jax.config import build_learner
+from fewshot_jax.config import build_learner, completed
 from fewshot_jax.data import Preprocessing
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learner import Variables
@@ -31,7 +31,7 @@ class Model:
         require_choice("checkpoint", checkpoint, ("best", "latest"))
         run = workdir.Workdir(path)
         record = run.record()
-        config, preprocessing = ConfigDict(record["config"]), Preprocessing(**record["preprocessing"])
+        config, preprocessing = completed(record["config"]), Preprocessing(**record["preprocessing"])
         variables, step = run.variables(checkpoint)
         classes = run.train_classes()
         return cls(run.path, config, preprocessing, build_learner(config), variables, step, classes)

@@ -45,6 +45,17 @@ class Task:
     def with_inputs(self, support: jax.Array, query: jax.Array) -> "Task":
         return Task(self.support.with_inputs(support), self.query.with_inputs(query))
 
+    def pooled(self) -> Examples:
+        """The support examples followed by the queries."""
+        parts = (self.support, self.query)
+        padded = any(part.mask is not None for part in parts)
+        return Examples(
+            jnp.concatenate([part.inputs for part in parts]),
+            jnp.concatenate([part.targets for part in parts]),
+            jnp.concatenate([part.kept for part in parts]) if padded else None,
+            self.support.ways,
+        )
+
 
 def to_float(inputs: jax.Array) -> jax.Array:
     """Turns uint8 pixels into 0-1 and leaves other inputs alone."""
@@ -55,11 +66,17 @@ def as_floats(task: Task) -> Task:
     return task.with_inputs(to_float(task.support.inputs), to_float(task.query.inputs))
 
 
-def score(outputs: jax.Array, examples: Examples) -> Metrics:
-    """Mean cross-entropy (`loss`) and `accuracy` of logits, or the mean squared error of real outputs."""
+def example_losses(outputs: jax.Array, examples: Examples) -> jax.Array:
+    """[n]: the cross-entropy of logits, or the mean squared error of real outputs."""
     if examples.ways is None:
-        errors = jnp.square(outputs - examples.targets).mean(axis=-1)
-        return {"loss": errors.mean(where=examples.mask)}
-    losses = optax.softmax_cross_entropy_with_integer_labels(outputs, examples.targets)
+        return jnp.square(outputs - examples.targets).mean(axis=-1)
+    return optax.softmax_cross_entropy_with_integer_labels(outputs, examples.targets)
+
+
+def score(outputs: jax.Array, examples: Examples) -> Metrics:
+    """The mean `loss` and, in classification, the `accuracy`."""
+    loss = example_losses(outputs, examples).mean(where=examples.mask)
+    if examples.ways is None:
+        return {"loss": loss}
     hits = (outputs.argmax(axis=-1) == examples.targets) & jnp.isfinite(outputs).all(axis=-1)
-    return {"loss": losses.mean(where=examples.mask), "accuracy": hits.mean(where=examples.mask)}
+    return {"loss": loss, "accuracy": hits.mean(where=examples.mask)}

@@ -24,6 +24,7 @@ RECORD = "config.json"
 CLASSES = "classes.json"
 METRICS = "metrics.jsonl"
 CURVE = "learning_curve.png"
+FIT = "fit.png"
 RESULT = "result.json"
 _CHECKPOINTS = "checkpoints"
 
@@ -54,7 +55,7 @@ class Workdir:
 
     def is_unused(self) -> bool:
         """Whether a run can start here without overwriting anything."""
-        names = (RECORD, CLASSES, METRICS, CURVE, RESULT, _CHECKPOINTS)
+        names = (RECORD, CLASSES, METRICS, CURVE, FIT, RESULT, _CHECKPOINTS)
         return not any((self.path / name).exists() for name in names)
 
     def record(self) -> dict[str, Any]:

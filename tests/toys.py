@@ -60,6 +60,8 @@ def random_variables(learner, task, seed=0):
     dtype = task.support.inputs.dtype
 
     def draw(path, leaf):
+        if path[0].key == "meta_gradient":
+            return jnp.zeros(leaf.shape, dtype)
         values = random.normal(0, 0.5, leaf.shape)
         return jnp.asarray(0.5 + values**2 if path[-1].key == "variance" else values, dtype)
 

@@ -1,5 +1,6 @@
 """An endless, numbered list of episodes over one or more datasets."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fewshot_jax.data.dataset import SPLITS, Dataset
+from fewshot_jax.data.regression import Rows
 from fewshot_jax.data.sampling import Classes, EpisodeShape
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.task import Task
@@ -34,6 +36,8 @@ class Episodes:
         self._splits = [dataset.split(split) for dataset in datasets]
         self._first_rows = np.cumsum([0, *(len(part.images) for part in self._splits)])
         self._sizes = np.concatenate([part.class_sizes for part in self._splits]).astype(np.int32)
+        targets = [part.targets for part in self._splits if isinstance(part, Rows)]
+        self._targets = np.concatenate(targets) if targets else None
 
         pools, chances, first_class = [], [], 0
         for dataset, part in zip(datasets, self._splits, strict=True):
@@ -46,7 +50,8 @@ class Episodes:
     def draw(self, seed: int, start: int, count: int) -> Task:
         """Episodes `start` to `start + count`, stacked, with row numbers for inputs."""
         blocks = [self._block(seed, first) for first in range(start, start + count, _BLOCK)]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
+        rows = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
+        return self._with_real_targets(rows, np.take)
 
     def take(self, rows: Any) -> Any:
         """The images at `rows`, as uint8 [*rows.shape, size, size, channels], on the device if they fit."""
@@ -54,7 +59,7 @@ class Episodes:
             return self._on_device[rows]
         if len(self._splits) == 1:
             return self._splits[0].take(rows)
-        images = np.empty(rows.shape + self._splits[0].images.shape[1:], np.uint8)
+        images = np.empty(rows.shape + self._splits[0].images.shape[1:], self._splits[0].images.dtype)
         for part, (first, end) in zip(self._splits, itertools.pairwise(self._first_rows), strict=True):
             here = (first <= rows) & (rows < end)
             images[here] = part.take(rows[here] - first)
@@ -67,10 +72,21 @@ class Episodes:
 
     def blank(self) -> Task:
         """One episode of the right shapes, all zeros."""
-        stacked, image = jax.eval_shape(lambda: self._block(0, 0)), self._splits[0].images.shape[1:]
+        stacked, images = jax.eval_shape(lambda: self._block(0, 0)), self._splits[0].images
         task = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), stacked)
-        return task.with_inputs(
-            *(jnp.zeros((len(part.inputs), *image), jnp.uint8) for part in (task.support, task.query))
+
+        def zeros(table: np.ndarray, rows: jax.Array, axis: int = 0) -> jax.Array:
+            return jnp.zeros(rows.shape + table.shape[1:], table.dtype)
+
+        task = self._with_real_targets(task, zeros)
+        return task.with_inputs(zeros(images, task.support.inputs), zeros(images, task.query.inputs))
+
+    def _with_real_targets(self, rows: Task, take: Any) -> Task:
+        if self._targets is None:
+            return rows
+        parts = (rows.support, rows.query)
+        return Task(
+            *(dataclasses.replace(part, targets=take(self._targets, part.targets, 0)) for part in parts)
         )
 
     def _block(self, seed: int, start: int) -> Task:
@@ -109,10 +125,13 @@ def _pools(dataset: Dataset, split: str, shape: EpisodeShape) -> list[tuple[int,
     names, where = part.class_names, f"the {split} split of {dataset.name}"
     if len(small := np.flatnonzero(part.class_sizes < shape.fewest_examples)):
         smallest = part.class_sizes.argmin()
-        others = f" ({len(small)} classes are too small)" if len(small) > 1 else ""
+        group, groups, items = (
+            ("Task", "tasks", "rows") if isinstance(part, Rows) else ("Class", "classes", "images")
+        )
+        others = f" ({len(small)} {groups} are too small)" if len(small) > 1 else ""
         raise UserError(
-            f"Class {names[smallest]!r} in {where} has {part.class_sizes[smallest]} images, but episodes "
-            f"need {shape.fewest_examples} for shots and queries{others}: lower those, or add images."
+            f"{group} {names[smallest]!r} in {where} has {part.class_sizes[smallest]} {items}, but episodes "
+            f"need {shape.fewest_examples} for shots and queries{others}: lower those, or add {items}."
         )
     counts = [len(names)]
     if shape.within_alphabet and dataset.name == "omniglot":

@@ -72,6 +72,7 @@ class Fixed(EpisodeShape):
     ways: int = 5
     shots: int = 1
     queries: int = 15
+    label_noise: float = 0
 
     def __post_init__(self) -> None:
         if self.ways < 2 or self.shots < 1 or self.queries < 1:
@@ -96,7 +97,40 @@ class Fixed(EpisodeShape):
         def examples(rows: jax.Array) -> Examples:
             return Examples(rows.ravel(), jnp.repeat(jnp.arange(self.ways), rows.shape[1]), ways=self.ways)
 
-        return Task(examples(rows[:, : self.shots]), examples(rows[:, self.shots :]))
+        support = _mislabel(examples(rows[:, : self.shots]), self.label_noise, key)
+        return Task(support, examples(rows[:, self.shots :]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Points(EpisodeShape):
+    """A regression episode: rows of one task. Its targets are row numbers too."""
+
+    shots: int = 5
+    queries: int = 10
+    label_noise: float = 0
+    fewest_classes = most_classes = 1
+
+    def __post_init__(self) -> None:
+        if self.shots < 1 or self.queries < 1:
+            raise UserError(f"An episode needs a shot and a query, not {self.shots} and {self.queries}.")
+
+    @property
+    def fewest_examples(self) -> int:
+        return self.shots + self.queries
+
+    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+        support, query = jnp.split(classes.draw(key, 1, self.fewest_examples)[0][0], [self.shots])
+        return Task(_mislabel(Examples(support, support), self.label_noise, key), Examples(query, query))
+
+
+def _mislabel(support: Examples, chance: float, key: jax.Array) -> Examples:
+    """Gives each example, with that chance, the target of an example drawn at random."""
+    if not chance:
+        return support
+    which_key, whose_key = jax.random.split(jax.random.fold_in(key, 2))
+    others = jax.random.choice(whose_key, support.targets, support.targets.shape)
+    targets = jnp.where(jax.random.bernoulli(which_key, chance, others.shape), others, support.targets)
+    return dataclasses.replace(support, targets=targets)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,6 +18,7 @@ class Linear(Head):
     """One learned vector per label. A task with fewer ways uses the first ones."""
 
     name = "linear"
+    per_label = True
 
     def init(self, key: jax.Array, support: Examples) -> Weights:
         outputs = support.ways or support.targets.shape[-1]
@@ -40,7 +41,10 @@ class Linear(Head):
 class SharedVector(Linear):
     """One learned vector, copied to every class (Ye & Chao, 2022). The copies part as they adapt."""
 
+    per_label = False
+
     def init(self, key: jax.Array, support: Examples) -> Weights:
+        Head.init(self, key, support)
         return super().init(key, dataclasses.replace(support, ways=1))
 
     def start(self, params: Weights, ways: int | None) -> Weights:

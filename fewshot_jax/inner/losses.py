@@ -1,13 +1,15 @@
 """What an inner loop minimises."""
 
+import abc
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from fewshot_jax.heads.prototypes import class_means, distances
-from fewshot_jax.task import Examples, score
+from fewshot_jax.task import Examples, example_losses, score
 
 # (the support set as features [n, d], the head's outputs for it) -> a scalar
 InnerLoss = Callable[[Examples, jax.Array], jax.Array]
@@ -49,3 +51,38 @@ class Repulsion:
         total = distances(points, prototypes, self.squared).sum(where=pairs)
         shots = support.kept.sum() / present.sum()
         return -total / jnp.maximum(pairs.sum() if self.average else shots, 1)
+
+
+class LearnedLoss(abc.ABC):
+    """An inner loss with meta-learned parameters."""
+
+    @abc.abstractmethod
+    def init(self, key: jax.Array) -> Any: ...
+
+    @abc.abstractmethod
+    def bind(self, params: Any) -> InnerLoss: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class ExampleWeights(LearnedLoss):
+    """`prediction_error`, with each example weighted by a meta-learned function of its own loss.
+
+    The function has one hidden layer, starts at 1 and stays between 0 and 2 (after Shu et al., 2019).
+    """
+
+    units: int = 16
+
+    def init(self, key: jax.Array) -> dict[str, jax.Array]:
+        kernel, bias = jax.random.normal(key, (2, self.units))
+        return {"kernel": kernel, "bias": bias, "output": jnp.zeros_like(bias)}
+
+    def weigh(self, params: Any, losses: jax.Array) -> jax.Array:
+        hidden = jnp.tanh(jnp.log1p(losses)[:, None] * params["kernel"] + params["bias"])
+        return 2 * jax.nn.sigmoid(hidden @ params["output"])
+
+    def bind(self, params: Any) -> InnerLoss:
+        def weighted_error(support: Examples, outputs: jax.Array) -> jax.Array:
+            losses = example_losses(outputs, support)
+            return (self.weigh(params, jax.lax.stop_gradient(losses)) * losses).mean(where=support.mask)
+
+        return weighted_error

@@ -3,6 +3,8 @@
 import dataclasses
 import itertools
 import logging
+import math
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,6 +34,7 @@ class Schedule:
     checkpoint_every: int = 500  # Each checkpoint is validated.
     log_every: int = 50
     validation_tasks: int = 200
+    deadline: float = math.inf  # Training stops at the first checkpoint after this `time.monotonic()`.
 
     def pauses(self, start: int) -> list[int]:
         """The steps after `start` at which metrics reach the host."""
@@ -85,6 +88,8 @@ def _train_together(
                 else:
                     run.workdir.log(step, row)
             progress.set_postfix(loss=f"{metrics['loss'].mean():.3f}")
+            if due and time.monotonic() > schedule.deadline:
+                return
 
 
 def _resume(trainer: Trainer, run: Run, step: int) -> TrainState:

@@ -55,7 +55,8 @@ class Trainer:
         task = self._task_shape
         if task.support.mask is not None and not self.parallel.vmap:
             return 1  # The steps of a call are all padded to the largest one.
-        step_bytes = seeds * self.tasks_per_batch * (task.support.inputs.size + task.query.inputs.size)
+        task_bytes = (task.support.inputs.size + task.query.inputs.size) * task.query.inputs.dtype.itemsize
+        step_bytes = seeds * self.tasks_per_batch * task_bytes
         return max(1, min(_MOST_STEPS, self.parallel.input_bytes // step_bytes))
 
     def advance(

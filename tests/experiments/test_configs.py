@@ -5,7 +5,7 @@ import pytest
 
 from experiments.config_file import load_config
 from fewshot_jax import sources
-from fewshot_jax.config import PRESETS, build_learner
+from fewshot_jax.config import build_learner
 from fewshot_jax.errors import UserError
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.inner import first_order
@@ -15,6 +15,7 @@ from fewshot_jax.sweep import Grid, sweep
 from tests.data.samples import class_files, labels, write
 from tests.toys import blobs, flat
 
+PRESETS = ("paper", "paper_5shot")
 TINY = ("model.filters=4", "train.steps=2", "eval.tasks=4", "eval.validation_tasks=4", "task.queries=2")
 
 

@@ -9,6 +9,7 @@ from sklearn.metrics.pairwise import cosine_similarity, euclidean_distances
 from sklearn.neighbors import NearestCentroid
 
 from fewshot_jax import methods
+from fewshot_jax.checkpoints import Checkpoints
 from fewshot_jax.errors import UserError
 from fewshot_jax.methods import METHODS
 from fewshot_jax.nets import Backbone, conv4
@@ -18,34 +19,52 @@ from tests.toys import KEY, assert_close, dense, flat, logits, padded, random_ta
 # Every method under the default normalisation, and each kind of method under the others.
 LEARNERS = [(name, "support") for name in METHODS]
 LEARNERS += [(name, norm) for name in ("npmaml", "boil4", "maml") for norm in ("running", "batch")]
+LEARNERS += [(name, "running") for name in ("reptile", "maml_plus_plus", "mmaml")]
 
 
 @pytest.mark.parametrize(("name", "norm"), LEARNERS)
-def test_padding_changes_no_logit_loss_gradient_or_statistic(float64, name, norm):
+def test_the_contract(float64, tmp_path, name, norm):
     learner, task = METHODS[name](dense(), norm), random_task()
     wide = Task(padded(task.support, 3, ways=5), padded(task.query, 2, ways=5))
-    variables = random_variables(learner, wide)
+    variables, traces = random_variables(learner, wide), []
 
-    def everything(task):
+    @jax.jit
+    def everything(variables, task):
         def loss(params):
             return learner.loss(variables | {"params": params}, task, KEY)
 
-        return logits(learner, variables, task)[:6, :3], jax.jit(jax.value_and_grad(loss, has_aux=True))(
-            variables["params"]
-        )
+        traces.append(task)
+        tester, query = learner.for_testing(), task.query
+        outputs = tester.predict(tester.adapt(variables, task.support, KEY), query.inputs, query.mask)
+        return outputs[:6, :3], jax.value_and_grad(loss, has_aux=True)(variables["params"])
 
-    assert_close(everything(wide), everything(task), 1e-7)
+    outputs, ((_, report), gradient) = expected = everything(variables, task)
+    assert np.abs(flat(gradient)).max() > 0
 
+    # Padding changes no logit, loss, gradient or statistic.
+    assert_close(everything(variables, wide), expected, 1e-7)
 
-@pytest.mark.parametrize(("name", "norm"), LEARNERS)
-def test_a_query_depends_on_the_others_only_if_transductive(name, norm):
-    learner, task = METHODS[name](dense(), norm), random_task()
-    variables = random_variables(learner, task)
-    adapted = jax.jit(learner.adapt)(variables, task.support, KEY)
-    predict = jax.jit(learner.predict)
-    among_others = predict(adapted, task.query.inputs.at[1:].set(random_task(seed=1).query.inputs[1:]))
+    # A query depends on the others only if the learner is transductive.
+    others = task.query.inputs.at[1:].set(random_task(seed=1).query.inputs[1:])
+    among_others = everything(variables, task.with_inputs(task.support.inputs, others))[0]
     assert learner.transductive == (norm == "batch")
-    assert np.allclose(predict(adapted, task.query.inputs)[0], among_others[0]) != learner.transductive
+    assert np.allclose(among_others[0], outputs[0]) != learner.transductive
+
+    # Blank and duplicate images give finite gradients, from the first step of training on.
+    copies, first = task.support.inputs[np.zeros(6, int)], jax.jit(learner.init)(KEY, wide)
+    for images in (0 * copies, 0 * copies + 1, copies):
+        assert np.isfinite(flat(everything(variables, task.with_inputs(images, images)))).all()
+        start = jax.tree.map(lambda leaf, like: np.asarray(leaf, like.dtype), first, variables)
+        assert np.isfinite(flat(everything(start, task.with_inputs(images, images)))).all()
+
+    # It survives a checkpoint.
+    checkpoints = Checkpoints(tmp_path, 1, "")
+    checkpoints.save(1, jax.device_get(variables))
+    np.testing.assert_array_equal(flat(everything(checkpoints.load(), task)), flat(expected))
+
+    # Neither new values nor the state that it reports compile it again.
+    everything(variables | report.state, random_task(seed=2))
+    assert len(traces) == 2  # One for each shape of task.
 
 
 @pytest.mark.parametrize(

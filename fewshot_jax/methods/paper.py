@@ -1,48 +1,46 @@
-"""The named methods. Each keyword is a `method.*` config key, and configs/ has the paper's settings."""
+"""NP-MAML and its paper's baselines. configs/ has that paper's settings."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from fewshot_jax import heads, inner
 from fewshot_jax.errors import require_choice
 from fewshot_jax.methods.composed import Composed
 from fewshot_jax.nets import Backbone
 
-
-def maml(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    adapts: tuple[str, ...] = ("*",),
-    steps: int = 5,
-    test_steps: int | None = None,
-    rate: float = 0.01,
-    first_order: bool = False,
-) -> Composed:
-    """MAML (Finn et al., 2017): gradient steps on the support set's loss, under a linear head."""
-    loop = inner.InnerLoop(steps, inner.SGD(rate), inner.first_order if first_order else inner.unrolled)
-    return Composed(backbone, heads.Linear(), adapts, loop, norm=norm, test_steps=test_steps)
+EVERYTHING = ("*",)
 
 
+def maml_with(
+    update: Callable[[float], inner.Update], head: heads.Head | None = None, **defaults: Any
+) -> Callable[..., Composed]:
+    """A method with MAML's options, but its own update, made from the rate, and perhaps its own head."""
+
+    def method(
+        backbone: Backbone,
+        norm: str = "support",
+        *,
+        adapts: tuple[str, ...] = EVERYTHING,
+        steps: int = 5,
+        test_steps: int | None = None,
+        rate: float = 0.01,
+        first_order: bool = False,
+    ) -> Composed:
+        loop = inner.InnerLoop(steps, update(rate), inner.first_order if first_order else inner.unrolled)
+        return Composed(backbone, head or heads.Linear(), adapts, loop, norm=norm, test_steps=test_steps)
+
+    return functools.partial(method, **defaults)
+
+
+# MAML (Finn et al., 2017): gradient steps on the support set's loss, under a linear head.
+maml = maml_with(inner.SGD)
 # ANIL (Raghu et al., 2020) adapts only the head, BOIL (Oh et al., 2021) only the body.
 anil = functools.partial(maml, adapts=("head",))
 boil = functools.partial(maml, adapts=("early", "penult"), steps=1, rate=0.5)
 boil4 = functools.partial(boil, adapts=("penult",))
-
-
-def unicorn_maml(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    steps: int = 5,
-    test_steps: int | None = None,
-    rate: float = 0.01,
-    first_order: bool = True,
-) -> Composed:
-    """UnicornMAML (Ye & Chao, 2022), without pretraining: MAML from one head vector for all classes."""
-    learner = maml(backbone, norm, steps=steps, test_steps=test_steps, rate=rate, first_order=first_order)
-    return dataclasses.replace(learner, head=heads.SharedVector())
+# UnicornMAML (Ye & Chao, 2022), without pretraining: MAML from one head vector for all classes.
+unicorn_maml = maml_with(inner.SGD, heads.SharedVector(), first_order=True)
 
 
 def protonet(backbone: Backbone, norm: str = "support", *, squared: bool = True) -> Composed:
@@ -64,10 +62,13 @@ def npmaml(
     stop_gradient: str = "inner",
     points: str = "examples",
     own_class: bool = False,
+    inner_loss: str = "repulsion",
+    rates: str = "fixed",
+    radius: float = 0.0,
 ) -> Composed:
     """NP-MAML: a step that pushes the classes apart (Eq. 12), then the nearest prototype (Eq. 11).
 
-    The last six arguments are the readings that those equations leave open.
+    `squared` to `own_class` are the readings that those equations leave open. The rest go beyond the paper.
 
     Args:
         squared: Whether the distance in both equations is squared.
@@ -76,7 +77,12 @@ def npmaml(
         stop_gradient: The prototypes are constants in Eq. 12 (`inner`), Eq. 11 (`outer`), `both` or `none`.
         points: Eq. 12 measures from the support `examples` or from the class `means`.
         own_class: Whether Eq. 12 also pushes a point from its own prototype.
+        inner_loss: Eq. 12's `repulsion`, or the support set's `cross_entropy` under Eq. 11.
+        rates: The rate is `fixed`, or is learned for `all` weights, each `tensor` or each `weight`.
+        radius: If above 0, the step is no longer than a learned radius that starts at this.
     """
+    require_choice("method.inner_loss", inner_loss, ("repulsion", "cross_entropy"))
+    require_choice("method.rates", rates, ("fixed", "all", "tensor", "weight"))
     require_choice("method.pairs", pairs, ("mean", "sum"))
     require_choice("method.prototypes", prototypes, ("before", "after"))
     require_choice("method.stop_gradient", stop_gradient, ("inner", "outer", "both", "none"))
@@ -88,12 +94,13 @@ def npmaml(
         from_means=points == "means",
         own_class=own_class,
     )
+    update = inner.SGD(rate) if rates == "fixed" else inner.LearnedRates(rate, rates)
     return Composed(
         backbone,
         heads.Prototypes(squared, stop_gradient=stop_gradient in ("outer", "both")),
         adapts,
-        inner.InnerLoop(steps, inner.SGD(rate)),
-        repulsion,
+        inner.InnerLoop(steps, inner.Bounded(update, radius) if radius else update),
+        repulsion if inner_loss == "repulsion" else inner.prediction_error,
         norm=norm,
         fit_before=prototypes == "before",
         test_steps=test_steps,

@@ -1,0 +1,18 @@
+"""EvoGrad learns weights for support examples. `:sinusoid_noisy` gives it wrong targets to discount.
+
+No miniImageNet settings are published, so `:paper` has MAML's.
+"""
+
+from ml_collections import ConfigDict
+
+from fewshot_jax.config import MAML_PAPER, base_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    return base_config(
+        "evograd",
+        preset,
+        default={"method.steps": 1, "method.rate": 0.4},
+        paper={**MAML_PAPER, "method.test_steps": 10},
+        sinusoid_noisy={"task.shots": 20, "task.label_noise": 0.3, "method.steps": 10, "train.steps": 20_000},
+    )

@@ -1,0 +1,14 @@
+"""First-order MAML."""
+
+from ml_collections import ConfigDict
+
+from fewshot_jax.config import MAML_PAPER, base_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    return base_config(
+        "fomaml",
+        preset,
+        default={"method.steps": 1, "method.rate": 0.4},
+        paper={**MAML_PAPER, "method.test_steps": 10},
+    )

@@ -1,0 +1,18 @@
+"""Mirror descent under a learned potential, after MetaMD.
+
+No miniImageNet settings are published, so `:paper` has MAML's.
+"""
+
+from ml_collections import ConfigDict
+
+from fewshot_jax.config import MAML_PAPER, base_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    return base_config(
+        "meta_md",
+        preset,
+        default={"method.steps": 1, "method.rate": 0.4},
+        paper={**MAML_PAPER, "method.test_steps": 10},
+        sinusoid={"method.steps": 1},
+    )

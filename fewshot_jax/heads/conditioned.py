@@ -1,0 +1,106 @@
+"""Linear heads whose start is computed from the support set, so they take any number of classes."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from fewshot_jax.heads.base import Head
+from fewshot_jax.heads.linear import Linear, Weights
+from fewshot_jax.heads.prototypes import class_means
+from fewshot_jax.task import Examples
+from fewshot_jax.weights import noise_like
+
+
+@dataclasses.dataclass(frozen=True)
+class FromPrototypes(Head):
+    """Starts as the linear form of the nearest class mean (Triantafillou et al., 2020)."""
+
+    name = Linear.name
+
+    def condition(self, weights: Any, support: Callable[[], Examples], key: jax.Array) -> Weights:
+        means = class_means(support())
+        return {"kernel": 2 * means.T, "bias": -jnp.square(means).sum(axis=1)}
+
+    def apply(self, fitted: Weights, features: jax.Array) -> jax.Array:
+        return Linear().apply(fitted, features)
+
+
+class _Encoder(nn.Module):
+    """Relates every pair of support examples, and gives each class a Gaussian over codes."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, support: Examples) -> jax.Array:
+        codes = nn.Dense(self.size, use_bias=False)(support.inputs)
+        # A dense layer on a concatenated pair is the sum of one layer on each of the two.
+        pairs = nn.Dense(2 * self.size)(codes)[:, None] + nn.Dense(2 * self.size, use_bias=False)(codes)
+        for _ in range(2):
+            pairs = nn.Dense(2 * self.size)(nn.relu(pairs))
+        return class_means(support.with_inputs(pairs.mean(axis=1, where=support.kept[:, None])))
+
+
+@dataclasses.dataclass(frozen=True)
+class LatentCodes(Linear):
+    """LEO's head (Rusu et al., 2019): each class's weights are decoded from a short code.
+
+    An inner loop adapts `head/codes` and `head/offset`, which is added to the decoded weights. Training
+    samples the codes and the weights, once for each task; testing takes their means.
+
+    Attributes:
+        kl, stay, orthogonal: The weights of the penalties on the codes' divergence from N(0, I), on the
+            distance from the first codes to the adapted ones, and on correlated rows of the decoder.
+    """
+
+    per_label = False
+    size: int = 64
+    kl: float = 1e-3
+    stay: float = 1e-9
+    orthogonal: float = 1e-3
+    sample: bool = True
+
+    def init(self, key: jax.Array, support: Examples) -> Any:
+        Head.init(self, key, support)
+        encoder_key, decoder_key = jax.random.split(key)
+        decoder = nn.initializers.xavier_uniform()(decoder_key, (2 * support.inputs.shape[-1], self.size))
+        return {"encoder": _Encoder(self.size).init(encoder_key, support)["params"], "decoder": decoder}
+
+    def start(self, params: Any, ways: int | None) -> Any:
+        return params
+
+    def condition(self, weights: Any, support: Callable[[], Examples], key: jax.Array) -> Any:
+        features = support()
+        encoded: Any = _Encoder(self.size).apply({"params": weights["encoder"]}, features)
+        mean, spread = jnp.split(encoded.T, 2)
+        offset = jnp.zeros((features.inputs.shape[-1], mean.shape[-1]), mean.dtype)
+        code_noise, noise = noise_like(key, (mean, offset)) if self.sample else (0 * mean, offset)
+        codes = mean + _deviation(spread) * code_noise
+        return weights | {"codes": codes, "offset": offset, "mean": mean, "spread": spread, "noise": noise}
+
+    def fit(self, weights: Any, support: Examples) -> jax.Array:
+        mean, spread = jnp.split(weights["decoder"] @ weights["codes"], 2)
+        return mean + _deviation(spread) * weights["noise"] + weights["offset"]
+
+    def apply(self, fitted: Any, features: jax.Array) -> jax.Array:
+        return features @ fitted
+
+    def penalty(self, first: Any, last: Any, support: Examples) -> jax.Array:
+        variance = jnp.square(_deviation(first["spread"]))
+        divergence = (jnp.square(first["mean"]) + variance - 1 - jnp.log(variance)) / 2
+        drift = jnp.square(first["codes"] - jax.lax.stop_gradient(last["codes"]))
+        unit = first["decoder"] / jnp.linalg.norm(first["decoder"], axis=0)
+        correlation = jnp.square(unit.T @ unit - jnp.eye(self.size)).mean()
+        return (self.kl * divergence + self.stay * drift).mean(
+            where=support.present
+        ) + self.orthogonal * correlation
+
+    def for_testing(self) -> "LatentCodes":
+        return dataclasses.replace(self, sample=False)
+
+
+def _deviation(spread: jax.Array) -> jax.Array:
+    return nn.softplus(spread - 3)  # It starts near 0.05, so that noise does not drown the first steps.
