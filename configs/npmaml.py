@@ -2,8 +2,10 @@
 
 from ml_collections import ConfigDict
 
-from fewshot_jax.config import base_config
+from fewshot_jax.config import PRESETS, base_config
+
+_BEST = {"model.norm": "support", "method.rates": "tensor"}
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    return base_config("npmaml", preset)
+    return base_config("npmaml", preset, best={**PRESETS["paper"], **_BEST})

@@ -4,6 +4,7 @@
   evaluate   test trained runs on other datasets, ways, shots and steps
   predict    label new images with a trained run and a few examples
   prepare    prepare a benchmark dataset
+  paper      reproduce the NP-MAML paper
 
 `fewshot VERB --help` lists a verb's flags.
 """
@@ -18,6 +19,7 @@ _MODULES = {
     "evaluate": "experiments.evaluate",
     "predict": "experiments.predict",
     "prepare": "data_prep.main",
+    "paper": "experiments.paper.main",
 }
 
 

@@ -93,7 +93,7 @@ class Parallel:
 
         The last leading axis is shared out, and a process takes only the inputs of its own devices.
         """
-        axis = rows.support.targets.ndim - 2
+        axis = rows.support.inputs.ndim - 2
         task, extras = jax.tree.map(lambda leaf: self._place(leaf, _sharded_at(axis)), (rows, extras))
         inputs = (self.share_out_inputs(part.inputs, take, axis) for part in (rows.support, rows.query))
         return task.with_inputs(*inputs), extras

@@ -101,9 +101,9 @@ class Episodes:
 
 
 def padded_share(episodes: Task) -> np.ndarray:
-    """For each of some stacked episodes, the least allowed share of the capacity that holds it."""
+    """For each of some drawn episodes, the least allowed share of the capacity that holds it."""
     if episodes.support.mask is None or episodes.query.mask is None:
-        return np.ones(episodes.support.targets.shape[:-1])
+        return np.ones(episodes.support.inputs.shape[:-1])
     used = np.maximum(np.mean(episodes.support.mask, axis=-1), np.mean(episodes.query.mask, axis=-1))
     return np.take(_PADDED_SHARES, np.searchsorted(_PADDED_SHARES, used))
 

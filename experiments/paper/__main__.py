@@ -1,0 +1,4 @@
+from experiments.command import run
+from experiments.paper.main import main
+
+run(main)

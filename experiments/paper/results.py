@@ -1,0 +1,93 @@
+"""What a workdir has measured, and the CSV files that record it."""
+
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from experiments.csv_file import write_csv
+from experiments.paper import design
+from experiments.paper.design import Scale, Test
+from experiments.paper.questions import questions
+from fewshot_jax.errors import UserError
+from fewshot_jax.evaluation import Estimate
+from fewshot_jax.study import Store, Trial
+
+Row = dict[str, Any]
+_MEASURED = ("accuracy", "ci95", "seeds", "train_steps", "transductive", "device")
+
+
+def parts(scale: Scale) -> dict[str, list[Test]]:
+    asked = {
+        name: [test for row in question.rows.values() for entry in row.values() for test in entry if test]
+        for name, question in questions(scale).items()
+    }
+    return {
+        "tables": list(map(design.published_test, design.published())),
+        "figures": design.figure_tests(),
+        **asked,
+    }
+
+
+class Results:
+    def __init__(self, scale: Scale, store: Store) -> None:
+        self.scale, self.store = scale, store
+        self.trials = design.trials(scale, (test for tests in parts(scale).values() for test in tests))
+
+    @property
+    def all_trials(self) -> list[Trial]:
+        return [trial for seeds in self.trials.values() for trial in seeds]
+
+    def estimate(self, test: Test, metric: str = "accuracy") -> Estimate | None:
+        return self.store.estimate(self.trials[test.variant], test.cell(self.scale), metric)
+
+    def measured(self, test: Test) -> Row:
+        """The columns that say what was found and how. It is empty for a missing cell."""
+        if (accuracy := self.estimate(test)) is None:
+            return {}
+        seeds, cell = self.trials[test.variant], test.cell(self.scale)
+        scored = [scores[cell] for scores in map(self.store.scores, seeds) if cell in scores]
+        devices = "; ".join(sorted({each.device for each in scored}))
+        values = (f"{accuracy.mean:.2f}", f"{accuracy.ci95:.2f}", len(scored), self.scale.steps)
+        return dict(zip(_MEASURED, (*values, seeds[0].config.model.norm == "batch", devices), strict=True))
+
+    def write(self, folder: Path) -> None:
+        _update(folder / f"{self.scale.label}.csv", list(self._table_rows()))
+        _update(folder / f"{self.scale.label}_questions.csv", list(self._question_rows()))
+
+    def _table_rows(self) -> Iterator[Row]:
+        for row in design.published():
+            if measured := self.measured(design.published_test(row)):
+                yield row | measured
+
+    def _question_rows(self) -> Iterator[Row]:
+        asked = parts(self.scale)
+        for test in dict.fromkeys(test for name in questions(self.scale) for test in asked[name]):
+            if measured := self.measured(test):
+                cell = test.cell(self.scale)
+                shown = ("dataset", "split", "shots", "steps", "native_size", "tasks")
+                yield {"run": test.variant.name} | {name: getattr(cell, name) for name in shown} | measured
+
+
+def _update(path: Path, rows: list[Row]) -> None:
+    """Writes the rows, but keeps those of the file that are not among them or have more seeds."""
+    if not rows:
+        return
+    columns = list(rows[0])
+
+    def cell(row: Row) -> tuple[str, ...]:
+        return tuple(str(row[column]) for column in columns if column not in _MEASURED)
+
+    merged = {cell(row): row for row in rows}
+    try:
+        for old in csv.DictReader(path.read_text("utf-8-sig").splitlines()) if path.exists() else ():
+            if list(old) != columns:
+                raise ValueError("it has other columns")
+            if cell(old) not in merged or int(old["seeds"]) > merged[cell(old)]["seeds"]:
+                merged[cell(old)] = old
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(
+            f"Cannot update {path} ({error}): move it away or choose another --results."
+        ) from error
+    write_csv(path, columns, (row.values() for row in merged.values()))

@@ -1,0 +1,51 @@
+"""Reports: Markdown, and the same as one HTML file."""
+
+import base64
+import html
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+from tabulate import tabulate
+
+from fewshot_jax.evaluation import Estimate
+
+MISSING = "missing"
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem }
+p, ul { max-width: 52rem }
+table { display: block; overflow-x: auto; border-collapse: collapse; font-size: 13px }
+th, td { padding: 4px 9px; border-bottom: 1px solid #ddd; text-align: left }
+img { max-width: 100% }
+"""
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = tabulate(rows, header, "github", disable_numparse=True, stralign=None)
+    return lines.replace("|-", "| -").replace("-|", "- |")
+
+
+def interval(estimate: Estimate | None, signed: bool = False) -> str:
+    if estimate is None:
+        return MISSING
+    return f"{estimate.mean:{'+' if signed else ''}.1f} ± {estimate.ci95:.1f}"
+
+
+def difference(first: Estimate | None, second: Estimate | None) -> Estimate | None:
+    return None if first is None or second is None else first - second
+
+
+def as_page(markdown: str, title: str, folder: Path) -> str:
+    """One HTML document, with the PNG images that `markdown` names relative to `folder` inside it."""
+    parser = MarkdownIt("js-default")  # It has tables, and treats HTML as text.
+    tokens = parser.parse(markdown)
+    for image in (child for token in tokens for child in token.children or () if child.type == "image"):
+        content = base64.b64encode((folder / str(image.attrs["src"])).read_bytes()).decode()
+        image.attrs["src"] = f"data:image/png;base64,{content}"
+    return (
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>{html.escape(title)}</title>\n<style>{_STYLE}</style>\n"
+        f"{parser.renderer.render(tokens, parser.options, {})}</html>\n"
+    )

@@ -1,0 +1,35 @@
+"""What a study asks for."""
+
+import dataclasses
+from typing import NamedTuple
+
+from ml_collections import ConfigDict
+
+
+class Cell(NamedTuple):
+    """One test of a trained run. Every run meets the same episodes in it."""
+
+    dataset: str
+    split: str
+    ways: int
+    shots: int
+    predictor: str
+    steps: int
+    queries: int
+    tasks: int
+    native_size: bool = False  # Whether the images keep their own size, in place of the run's.
+    similarity: bool = False  # Whether to measure CKA before and after the steps too.
+
+    @property
+    def episodes(self) -> "Cell":
+        """What cells with the same images have in common."""
+        return self._replace(predictor="", steps=0, similarity=False)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trial:
+    """One training run and its tests. Runs that differ only in seed and length share a `name`."""
+
+    name: str
+    config: ConfigDict
+    cells: tuple[Cell, ...]
