@@ -1,6 +1,8 @@
 """A folder of Orbax checkpoints."""
 
 import dataclasses
+import logging
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,8 @@ import jax
 from orbax.checkpoint import v1 as ocp
 
 from fewshot_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Checkpoints:
 
     def load(self) -> dict[str, Any]:
         """The newest checkpoint."""
+        orbax_log = logging.getLogger("absl")  # It would describe a damaged file at great length.
+        was_disabled, orbax_log.disabled = orbax_log.disabled, True
         try:
             with self._open() as checkpointer:
                 return checkpointer.load()
@@ -35,6 +41,23 @@ class Checkpoints:
                 f"The checkpoint {self.folder / str(self.step())} cannot be read: restore it from a copy, "
                 f"or {self.fallback}."
             ) from error
+        finally:
+            orbax_log.disabled = was_disabled
+
+    def fall_back_if_damaged(self) -> None:
+        """Moves an unreadable newest checkpoint aside if there is an older one, and otherwise raises."""
+        if (step := self.step()) is None:
+            return
+        try:
+            self.load()
+        except UserError:
+            with self._open() as checkpointer:
+                if len(checkpointer.checkpoints) < 2 or jax.process_count() > 1:
+                    raise
+            aside = Path(tempfile.mkdtemp(prefix="damaged-", dir=self.folder.parent))
+            (self.folder / str(step)).rename(aside / str(step))
+            logger.warning("The checkpoint of step %d cannot be read, so it moves to %s.", step, aside)
+            self.load()
 
     def save(self, step: int, tree: dict[str, Any]) -> None:
         if jax.process_index() == 0:

@@ -17,6 +17,7 @@ from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import evaluate
 from fewshot_jax.training.curve import plot_curve
+from fewshot_jax.training.interruption import deferred_signals
 from fewshot_jax.training.step import Trainer, TrainState
 from fewshot_jax.workdir import CURVE, Workdir
 
@@ -47,17 +48,15 @@ def train(trainer: Trainer, runs: Sequence[Run], schedule: Schedule, validation:
     """Brings each run from its latest checkpoint to `schedule.steps`.
 
     Runs that stand at the same step train together in one compiled program. Without `validation`,
-    the latest checkpoint counts as the best.
+    the latest checkpoint counts as the best. Ctrl-C and SIGTERM take effect after a save.
     """
     by_step: dict[int, list[Run]] = {}
     for run in runs:
+        run.workdir.latest.fall_back_if_damaged()
         by_step.setdefault(run.workdir.latest.step() or 0, []).append(run)
     for start, together in sorted(by_step.items()):
         if start < schedule.steps:
             _train_together(trainer, together, start, schedule, validation)
-        else:
-            for run in together:
-                run.workdir.latest.load()  # A half-copied checkpoint must not pass for a finished run.
 
 
 def _train_together(
@@ -68,27 +67,36 @@ def _train_together(
     states = trainer.stack([_resume(trainer, run, start) for run in runs])
     seeds, pauses = [run.seed for run in runs], [start, *schedule.pauses(start)]
 
-    with tqdm(total=schedule.steps, initial=start, desc="train", unit="step", disable=None) as progress:
-        for first, step in itertools.pairwise(pauses):
-            calls, done = [], first
-            for newest, metrics in trainer.advance(states, seeds, first, step):
+    progress = tqdm(total=schedule.steps, initial=start, desc="train", unit="step", disable=None)
+    with deferred_signals() as interrupted, progress:
+        for first, pause in itertools.pairwise(pauses):
+            calls, step = [], first
+            for newest, metrics in trainer.advance(states, seeds, first, pause, interrupted):
                 states = newest
-                _require_finite(metrics, done, runs[0].workdir)
+                _require_finite(metrics, step, runs[0].workdir)
                 calls.append(metrics)
-                done += len(metrics["loss"])
+                step += len(metrics["loss"])
                 progress.update(len(metrics["loss"]))
             metrics = jax.tree.map(lambda *parts: np.concatenate(parts), *calls)
 
-            due = step % schedule.checkpoint_every == 0 or step == schedule.steps
+            due, halt = step % schedule.checkpoint_every == 0 or step == schedule.steps, interrupted()
             for index, run in enumerate(runs):
                 row = {name: float(values[:, index].mean()) for name, values in metrics.items()}
-                if due:
-                    state = jax.tree.map(lambda leaf, index=index: np.array(leaf)[index, ...], states)
-                    _checkpoint(trainer, run, step, state, row, schedule, validation)
+                state = (
+                    jax.tree.map(lambda leaf, i=index: np.array(leaf)[i, ...], states)
+                    if due or halt
+                    else None
+                )
+                if due and state:
+                    _validate(trainer, run, step, state, row, schedule, validation)
                 else:
                     run.workdir.log(step, row)
+                if state:  # It goes last: until it is there, a restart repeats all the above.
+                    run.workdir.latest.save(step, flax.serialization.to_state_dict(state))
             progress.set_postfix(loss=f"{metrics['loss'].mean():.3f}")
-            if due and time.monotonic() > schedule.deadline:
+            if halt:
+                logger.info("Step %d is saved: repeat the command to go on.", step)
+            if halt or (due and time.monotonic() > schedule.deadline):
                 return
 
 
@@ -98,7 +106,7 @@ def _resume(trainer: Trainer, run: Run, step: int) -> TrainState:
     return flax.serialization.from_state_dict(state, run.workdir.latest.load()) if step else state
 
 
-def _checkpoint(
+def _validate(
     trainer: Trainer,
     run: Run,
     step: int,
@@ -107,7 +115,7 @@ def _checkpoint(
     schedule: Schedule,
     validation: Episodes | None,
 ) -> None:
-    """Validates, logs and saves. `latest` goes last: until it is there, a restart repeats all this."""
+    """Validates, logs, and keeps the variables if they are the best so far."""
     merit = float(step)
     if validation is not None:
         tasks = schedule.validation_tasks
@@ -118,7 +126,6 @@ def _checkpoint(
     run.workdir.log(step, row)
     run.workdir.write(CURVE, lambda path: plot_curve(run.workdir.metrics(), path))
     run.workdir.keep_if_best(step, state.variables, merit)
-    run.workdir.latest.save(step, flax.serialization.to_state_dict(state))
 
 
 def _require_finite(metrics: dict[str, np.ndarray], first: int, workdir: Workdir) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -60,9 +60,14 @@ class Trainer:
         return max(1, min(_MOST_STEPS, self.parallel.input_bytes // step_bytes))
 
     def advance(
-        self, states: TrainState, seeds: Sequence[int], start: int, stop: int
+        self,
+        states: TrainState,
+        seeds: Sequence[int],
+        start: int,
+        stop: int,
+        halt: Callable[[], bool] = lambda: False,
     ) -> Iterator[tuple[TrainState, dict[str, np.ndarray]]]:
-        """Takes steps `start` to `stop`, a few in each call, using up `states`.
+        """Takes steps `start` to `stop`, a few in each call, using up `states`. `halt` can end it sooner.
 
         Yields the newest states, which may still be in the making, and metrics [steps, seeds] of the
         steps that have finished since the last yield.
@@ -78,6 +83,8 @@ class Trainer:
             pending.append((metrics, steps))
             if len(pending) > 1:  # Stay one call ahead of the devices, and no more.
                 yield states, finished()
+            if halt():
+                break
         yield states, finished()
 
     def batches(self, seeds: Sequence[int], start: int, stop: int) -> Iterator[tuple[Any, int]]:

@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import jax
 import jax.numpy as jnp
@@ -161,3 +162,34 @@ def test_an_empty_checkpoint_does_not_pass_for_a_finished_run(trainer, tmp_path)
     (tmp_path / "checkpoints/latest/10").mkdir(parents=True)
     with pytest.raises(UserError, match="latest/10 cannot be read"):
         run_to(trainer, tmp_path, 10)
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_is_kept(trainer, tmp_path, log):
+    whole, damaged = (run_to(trainer, tmp_path / name, 20) for name in ("whole", "damaged"))
+    largest = max((damaged.latest.folder / "20").rglob("d/*"), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:100])
+    run_to(trainer, damaged.path, 20)
+    assert "step 20 cannot be read" in log()
+    assert list(damaged.path.glob("checkpoints/damaged-*/20"))
+    np.testing.assert_array_equal(flat(damaged.latest.load()), flat(whole.latest.load()))
+    assert damaged.metrics() == whole.metrics()
+
+
+def test_ctrl_c_saves_between_checkpoints_and_the_restart_is_exact(trainer, tmp_path, monkeypatch):
+    whole, take, calls = run_to(trainer, tmp_path / "whole", 20), EPISODES.take, []
+
+    def take_and_interrupt(rows):
+        calls.append(rows)
+        if len(calls) == 1:
+            signal.raise_signal(signal.SIGINT)
+        return take(rows)
+
+    monkeypatch.setattr(EPISODES, "take", take_and_interrupt)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        run_to(trainer, tmp_path / "stopped", 20)
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+    assert Workdir(tmp_path / "stopped").latest.step() == 5
+    resumed = run_to(trainer, tmp_path / "stopped", 20)
+    np.testing.assert_array_equal(flat(resumed.latest.load()), flat(whole.latest.load()))
+    assert resumed.metrics() == whole.metrics()
