@@ -5,21 +5,25 @@
   predict    label new images with a trained run and a few examples
   prepare    prepare a benchmark dataset
   paper      reproduce the NP-MAML paper
+  methods    list the methods
+  datasets   list the datasets
 
 `fewshot VERB --help` lists a verb's flags.
 """
 
-import importlib
+import pkgutil
 import sys
 
 from experiments.command import run
 
-_MODULES = {
-    "train": "experiments.main",
-    "evaluate": "experiments.evaluate",
-    "predict": "experiments.predict",
-    "prepare": "data_prep.main",
-    "paper": "experiments.paper.main",
+_VERBS = {
+    "train": "experiments.main:main",
+    "evaluate": "experiments.evaluate:main",
+    "predict": "experiments.predict:main",
+    "prepare": "data_prep.main:main",
+    "paper": "experiments.paper.main:main",
+    "methods": "experiments.catalogue:methods",
+    "datasets": "experiments.catalogue:datasets",
 }
 
 
@@ -27,7 +31,7 @@ def main() -> None:
     verb = sys.argv.pop(1) if sys.argv[1:] else "--help"
     if verb in ("--help", "-h", "help"):
         print(__doc__)
-    elif verb in _MODULES:
-        run(importlib.import_module(_MODULES[verb]).main, takes_overrides=verb == "train")
+    elif verb in _VERBS:
+        run(pkgutil.resolve_name(_VERBS[verb]), takes_overrides=verb == "train")
     else:
-        sys.exit(f"error: Unknown verb {verb!r}: choose from {', '.join(_MODULES)}.")
+        sys.exit(f"error: Unknown verb {verb!r}: choose from {', '.join(_VERBS)}.")

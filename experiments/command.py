@@ -47,3 +47,10 @@ def run(main: Callable[[list[str]], None], *, takes_overrides: bool = False) -> 
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit("Interrupted.")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+            raise
+        sys.exit(
+            "error: Out of memory: use fewer ways, shots, queries or inner steps, smaller images, fewer "
+            "model.filters or train.seeds, or train.batching=loop."
+        )

@@ -1,3 +1,4 @@
+import ast
 import email
 import shutil
 import subprocess
@@ -31,3 +32,22 @@ def test_the_wheel_is_pure_unbounded_and_opens_omniglot_on_its_own(tmp_path):
     script = f"import fewshot_jax.data as data; print(data.__file__, {images})"
     output = subprocess.check_output([sys.executable, "-c", script], cwd=site, text=True)
     assert output.split() == [str(site / "fewshot_jax/data/__init__.py"), str(172 * 4 * 20)]
+
+
+def test_imports_run_one_way():
+    """A package may import only those that stand before it."""
+    order = ["fewshot_jax", "configs", "experiments", "data_prep", "benchmarks"]
+    parts = ["nets", "heads", "inner", "methods", "analysis", "training", "study"]
+    for layers, root, prefix in ((order, ROOT, ""), (parts, ROOT / "fewshot_jax", "fewshot_jax.")):
+        for index, layer in enumerate(layers):
+            later = tuple(prefix + name for name in layers[index + 1 :])
+            for path in (root / layer).rglob("*.py"):
+                assert not [name for name in imports(path) if name.startswith(later)], path
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (
+                ".".join(filter(None, [getattr(node, "module", ""), each.name])) for each in node.names
+            )

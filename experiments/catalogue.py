@@ -1,0 +1,42 @@
+"""Lists the methods and the datasets.
+
+fewshot methods
+fewshot datasets
+"""
+
+import importlib
+
+from tabulate import tabulate
+
+from fewshot_jax.data import BENCHMARKS, load_dataset
+from fewshot_jax.data.functions import FAMILIES
+from fewshot_jax.errors import UserError
+from fewshot_jax.methods import METHODS
+
+
+def methods(argv: list[str]) -> None:
+    del argv
+    summaries = {name: importlib.import_module(f"configs.{name}").__doc__ or "" for name in METHODS}
+    print(
+        tabulate(
+            ((f"configs/{name}.py", text.splitlines()[0]) for name, text in summaries.items()),
+            tablefmt="plain",
+        )
+    )
+
+
+def datasets(argv: list[str]) -> None:
+    del argv
+    rows = [(name, _state(name)) for name in BENCHMARKS]
+    rows += [(name, "regression, generated") for name in FAMILIES]
+    print(tabulate(rows, tablefmt="plain"))
+    print("\ndata.name also takes a folder, archive or CSV file of images, or an .npz file for regression.")
+
+
+def _state(name: str) -> str:
+    try:
+        dataset = load_dataset(name)
+    except UserError:
+        return f"not ready: run `fewshot prepare --dataset={name}`"
+    classes = ", ".join(f"{len(dataset.class_names(split))} {split}" for split in dataset.splits)
+    return f"{dataset.edition}; {classes} classes"
