@@ -1,5 +1,6 @@
-"""EvoGrad learns weights for support examples. `:sinusoid_noisy` gives it wrong targets to discount.
+"""EvoGrad learns weights for support examples.
 
+`:sinusoid_noisy` gives it wrong targets to discount.
 No miniImageNet settings are published, so `:paper` has MAML's.
 """
 

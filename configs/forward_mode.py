@@ -1,6 +1,6 @@
-"""Step sizes that are learned in forward mode. `:sinusoid_long` learns them over 100 steps.
+"""Step sizes that are learned in forward mode.
 
-No miniImageNet settings are published, so `:paper` has MAML's.
+`:sinusoid_long` learns them over 100 steps. No miniImageNet settings are published, so `:paper` has MAML's.
 """
 
 from ml_collections import ConfigDict

@@ -12,7 +12,7 @@ def get_config(preset: str = "") -> ConfigDict:
     return base_config(
         "leo",
         preset,
-        default={"method.code_size": 32},
+        default={"method.code_size": 32, "train.learning_rate": 1e-3},
         paper={**MAML_PAPER, "model.filters": 64, "train.tasks_per_batch": 12},
         paper_5shot={"train.tasks_per_batch": 12},
     )

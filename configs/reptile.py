@@ -10,12 +10,12 @@ def get_config(preset: str = "") -> ConfigDict:
         "reptile",
         preset,
         default={
+            "method.adam": False,
+            "method.rate": 0.3,
             "method.steps": 5,
-            "method.test_steps": 20,
-            "method.rate": 0.003,
-            "train.optimizer": "sgd",
-            "train.learning_rate": 1.0,
-            "train.decay": "linear",
+            "method.test_steps": 10,
+            "train.steps": 1500,
+            "train.halve_every": 500,
         },
         paper={
             **MAML_PAPER,

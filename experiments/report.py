@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from markdown_it import MarkdownIt
-from tabulate import tabulate
 
 from fewshot_jax.evaluation import Estimate
 
@@ -22,8 +21,7 @@ img { max-width: 100% }
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = tabulate(rows, header, "github", disable_numparse=True, stralign=None)
-    return lines.replace("|-", "| -").replace("-|", "- |")
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def interval(estimate: Estimate | None, signed: bool = False) -> str:

@@ -78,18 +78,21 @@ def adam(rate: float, b1: float = 0.9) -> Optimizer:
 
 @dataclasses.dataclass(frozen=True)
 class LearnedRates(TensorWise):
-    """Meta-learned step sizes, which start at `rate` and may turn negative.
+    """Meta-learned step sizes, which start at `rate`.
 
     Attributes:
         per: A rate for each `weight` (Meta-SGD), for each `tensor`, or one for `all`.
         stages: How many successive sets of rates there are. The last serves any further steps.
         stage_steps: How many steps share a set.
+        positive: Learn each rate's logarithm, as suits small rates and long loops. Otherwise a rate may
+            turn negative.
     """
 
     rate: float
     per: str = "weight"
     stages: int = 1
     stage_steps: int = 1
+    positive: bool = False
 
     def __post_init__(self) -> None:
         require_choice("kind of rates", self.per, ("weight", "tensor", "all"))
@@ -101,11 +104,12 @@ class LearnedRates(TensorWise):
 
     def init_tensor(self, key: jax.Array, weight: jax.Array) -> jax.Array:
         shape = weight.shape if self.per == "weight" else ()
-        return jnp.full((self.stages, *shape), self.rate, weight.dtype)
+        return jnp.full((self.stages, *shape), 0 if self.positive else self.rate, weight.dtype)
 
     def change(self, params: jax.Array, gradient: jax.Array, step: Step) -> jax.Array:
         stage = jnp.minimum(step.number // self.stage_steps, self.stages - 1) if self.stages > 1 else 0
-        return _for_classes(params[stage], gradient) * gradient
+        rates = self.rate * jnp.exp(params[stage]) if self.positive else params[stage]
+        return _for_classes(rates, gradient) * gradient
 
     def __call__(
         self, params: Any, state: Any, weights: Weights, gradient: Weights, step: Step

@@ -65,7 +65,7 @@ def forward_mode(
     """A step size for each of `stages` runs of steps, learned in forward mode (Micaelli & Storkey, 2021)."""
     if stages < 1:
         raise UserError(f"method.stages is {stages}, but must be at least 1.")
-    rates = inner.LearnedRates(rate, "all", stages, max(1, math.ceil(steps / stages)))
+    rates = inner.LearnedRates(rate, "all", stages, max(1, math.ceil(steps / stages)), positive=True)
     loop = inner.InnerLoop(steps, rates, inner.ForwardMode())
     return Composed(backbone, heads.Linear(), adapts, loop, norm=norm, test_steps=test_steps)
 

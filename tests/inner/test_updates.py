@@ -25,6 +25,7 @@ def step_once(update, params, weights, gradient):
     "update",
     [
         *(inner.LearnedRates(0.1, per) for per in ("weight", "tensor", "all")),
+        inner.LearnedRates(0.1, positive=True),
         inner.Curvature(0.1),
         inner.Mirror(0.1),
         inner.Bounded(inner.SGD(0.1), 1e6),
