@@ -6,4 +6,10 @@ from fewshot_jax.config import base_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    return base_config("anil", preset, default={"method.rate": 0.4}, paper={"method.test_steps": 10})
+    return base_config(
+        "anil",
+        preset,
+        default={"method.rate": 0.4},
+        paper={"method.test_steps": 10},
+        sinusoid={"method.steps": 1},
+    )

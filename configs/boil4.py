@@ -6,4 +6,4 @@ from fewshot_jax.config import base_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    return base_config("boil4", preset)
+    return base_config("boil4", preset, sinusoid={"method.rate": 0.01})

@@ -14,4 +14,5 @@ def get_config(preset: str = "") -> ConfigDict:
         preset,
         default={"method.steps": 1, "method.rate": 0.4, "method.radius": 2.0},
         paper={**MAML_PAPER, "method.test_steps": 10},
+        sinusoid={"method.steps": 1},
     )

@@ -11,4 +11,5 @@ def get_config(preset: str = "") -> ConfigDict:
         preset,
         default={"method.steps": 1, "method.rate": 0.4},
         paper={**MAML_PAPER, "method.test_steps": 10},
+        sinusoid={"method.steps": 1},
     )

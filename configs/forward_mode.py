@@ -22,4 +22,5 @@ def get_config(preset: str = "") -> ConfigDict:
             "train.steps": 5000,
             "train.checkpoint_every": 1000,
         },
+        sinusoid={"method.rate": 0.002},
     )

@@ -24,4 +24,5 @@ def get_config(preset: str = "") -> ConfigDict:
             "train.decay": "cosine",
             "train.decay_steps": 75_000,
         },
+        sinusoid={"method.steps": 1},
     )

@@ -12,4 +12,5 @@ def get_config(preset: str = "") -> ConfigDict:
         default={"method.steps": 1, "method.rate": 0.4, "train.steps": 1000, "train.halve_every": 500},
         paper={**MAML_PAPER, "method.steps": 12, "train.tasks_per_batch": 1},
         paper_5shot={"method.steps": 5, "train.tasks_per_batch": 1},
+        sinusoid={"method.steps": 1},
     )

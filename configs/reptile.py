@@ -28,5 +28,5 @@ def get_config(preset: str = "") -> ConfigDict:
             "train.decay_steps": 100_000,
         },
         paper_5shot={"train.tasks_per_batch": 5, "task.queries": 10},
-        sinusoid={"method.adam": False, "method.rate": 0.01, "method.test_steps": 32},
+        sinusoid={"method.adam": False, "method.rate": 0.005, "method.test_steps": 32},
     )

@@ -12,4 +12,5 @@ def get_config(preset: str = "") -> ConfigDict:
         default={"method.steps": 1, "method.rate": 0.4},
         paper={**MAML_PAPER, "method.steps": 35, "method.rate": 0.1, "model.filters": 64},
         paper_5shot={"method.rate": 0.25},
+        sinusoid={"method.steps": 1},
     )
