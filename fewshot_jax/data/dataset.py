@@ -13,11 +13,18 @@ MAX_SIZE = 1024
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """How a picture becomes a network's input. A workdir records it."""
+    """How a picture becomes a network's input. A workdir records it.
+
+    Attributes:
+        crop: Keep this share of the shorter side, from the middle. By default all is squeezed to a square.
+        resample: The name of a Pillow filter.
+    """
 
     size: int
     channels: int = 3
     invert: bool = False
+    crop: float | None = None
+    resample: str = "lanczos"
 
     def __post_init__(self) -> None:
         if not 1 <= self.size <= MAX_SIZE:

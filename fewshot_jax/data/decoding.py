@@ -84,8 +84,9 @@ def cached_pixels(
     protocol: Protocol,
 ) -> np.ndarray:
     """Maps a split's decoded images, decoding them first if the cache lacks them."""
-    size, channels, invert = dataclasses.astuple(preprocessing)
-    path = folder / f"{index.fingerprint}-{size}x{size}x{channels}{'-inverted' * invert}.npy"
+    size, channels, invert, crop, resample = dataclasses.astuple(preprocessing)
+    framing = "" if preprocessing == Preprocessing(size, channels, invert) else f"-{resample}-{crop}"
+    path = folder / f"{index.fingerprint}-{size}x{size}x{channels}{'-inverted' * invert}{framing}.npy"
     with contextlib.suppress(OSError, ValueError, EOFError):
         return np.load(path, mmap_mode="r")
     with storage.writing(folder):

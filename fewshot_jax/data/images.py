@@ -21,6 +21,7 @@ _SUFFIXES = (
     *(".heic", ".heif", ".jxl"),  # Pillow can't read these; an error is better than losing them quietly.
 )
 _DRAFT_SIDE = 512  # Large JPEGs decode several times faster at a reduced scale of at least this side.
+_LONGEST_STRIP = 16  # In shorter sides. Enlarging more of a thin picture, only to crop it, could fill memory.
 
 
 def is_image_name(name: str) -> bool:
@@ -46,11 +47,13 @@ def check_file_size(size: int, name: str) -> None:
         raise UserError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB; shrink or remove it.")
 
 
-def decode(content: bytes | np.ndarray, name: str) -> Image.Image:
-    """Returns a file's bytes, or uint8 pixels, as an upright sRGB picture on a white background."""
+def decode(content: bytes | np.ndarray | Image.Image, name: str) -> Image.Image:
+    """Returns a file's bytes, uint8 pixels or an open image as an upright sRGB picture on a white background."""
     if isinstance(content, np.ndarray):
         return _to_rgb(Image.fromarray(content))
     try:
+        if isinstance(content, Image.Image):
+            return _to_rgb(ImageOps.exif_transpose(content))
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         image.draft(None, (_DRAFT_SIDE, _DRAFT_SIDE))
         ImageOps.exif_transpose(image, in_place=True)
@@ -65,17 +68,33 @@ def decode(content: bytes | np.ndarray, name: str) -> Image.Image:
 
 
 def preprocess(image: Image.Image, preprocessing: Preprocessing, zoom: float | None = None) -> np.ndarray:
-    """Resizes the whole picture to a square or, with `zoom`, the central 1/zoom of its shorter side."""
+    """Resizes the picture to a square: the preprocessing's crop, else the central 1/`zoom`, else all."""
     if preprocessing.channels == 1:
         image = image.convert("L")
-    box = None
-    if zoom:
+    size, resample = preprocessing.size, Image.Resampling[preprocessing.resample.upper()]
+    if preprocessing.crop:
+        image = _resize_shorter_side(image, int(size / preprocessing.crop + 1e-9), resample)
+        image = image.crop(_central_box(image, size, size))
+    elif zoom:
         side = max(1, round(min(image.size) / zoom))
-        left, top = (image.width - side) // 2, (image.height - side) // 2
-        box = (left, top, left + side, top + side)
-    image = image.resize(preprocessing.shape[:2], Image.Resampling.LANCZOS, box)
+        image = image.resize((size, size), resample, _central_box(image, side, side))
+    else:
+        image = image.resize((size, size), resample)
     pixels = np.asarray(image).reshape(preprocessing.shape)
     return ~pixels if preprocessing.invert else pixels
+
+
+def _resize_shorter_side(image: Image.Image, side: int, resample: Image.Resampling) -> Image.Image:
+    """Resizing first and cropping after gives exactly the pixels that `transformers` gives."""
+    shorter = min(image.size)
+    width, height = (min(length, _LONGEST_STRIP * shorter) for length in image.size)
+    new_size = side * width // shorter, side * height // shorter
+    return image.resize(new_size, resample, _central_box(image, width, height))
+
+
+def _central_box(image: Image.Image, width: int, height: int) -> tuple[int, int, int, int]:
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return left, top, left + width, top + height
 
 
 def to_uint8(pixels: np.ndarray, white: float) -> np.ndarray:

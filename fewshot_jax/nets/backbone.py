@@ -1,6 +1,7 @@
 """A backbone is a sequence of named Flax modules."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import flax.linen as nn
@@ -16,9 +17,16 @@ class Backbone:
     """Components run in order, each called as `module(inputs, mask)`.
 
     Parameters and statistics are dictionaries keyed by component, so any stretch can run alone.
+
+    Attributes:
+        frozen: Components whose parameters get no gradient.
+        weights: Gives the parameters to start from, in place of random ones: one dictionary that
+            holds every component's top-level entries.
     """
 
     components: tuple[tuple[str, nn.Module], ...]
+    frozen: tuple[str, ...] = ()
+    weights: Callable[[], Tree] | None = None
 
     @classmethod
     def of(cls, **components: nn.Module) -> Self:
@@ -30,27 +38,42 @@ class Backbone:
 
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` components, and the rest."""
-        return type(self)(self.components[:count]), type(self)(self.components[count:])
+        before, after = self.components[:count], self.components[count:]
+        return type(self)(before, self.frozen), type(self)(after, self.frozen)
 
     def init(self, key: jax.Array, inputs: jax.Array) -> tuple[Tree, Tree, jax.Array]:
-        """Returns the parameters, the initial statistics and the outputs."""
+        """Returns the parameters, the initial statistics, and outputs that are good for their shape."""
         params, statistics = {}, {}
         for index, (name, module) in enumerate(self.components):
             inputs, variables = module.init_with_output(jax.random.fold_in(key, index), inputs, None)
             params[name], statistics[name] = variables.get("params", {}), variables.get(STATISTICS, {})
+        if self.weights is not None:
+            # As constants, the weights would be compiled into the program and cached with it.
+            shapes = jax.eval_shape(lambda: params)
+            params = jax.pure_callback(lambda: self.stored(shapes), shapes)
         return params, statistics, inputs
+
+    def stored(self, shapes: Tree) -> Tree:
+        """`weights`, shared out among the components as in `shapes`."""
+        assert self.weights is not None
+        weights = self.weights()
+        return {name: {part: weights[part] for part in shapes[name]} for name in self.names}
 
     def measure(self, params: Tree, inputs: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, Tree]:
         """Normalises by the statistics of these inputs; returns the outputs and those statistics."""
         statistics = {}
         for name, module in self.components:
-            inputs, measured = module.apply({"params": params[name]}, inputs, mask, mutable=STATISTICS)
+            variables = {"params": self._own(params, name)}
+            inputs, measured = module.apply(variables, inputs, mask, mutable=STATISTICS)
             statistics[name] = measured.get(STATISTICS, {})
         return inputs, statistics
 
     def apply(self, params: Tree, statistics: Tree, inputs: jax.Array) -> jax.Array:
         """Normalises by the given statistics, so each output depends on its own input alone."""
         for name, module in self.components:
-            variables = {"params": params[name], STATISTICS: statistics[name]}
+            variables = {"params": self._own(params, name), STATISTICS: statistics.get(name, {})}
             inputs = module.apply(variables, inputs, None, mutable=False)  # type: ignore[assignment]
         return inputs
+
+    def _own(self, params: Tree, name: str) -> Tree:
+        return jax.lax.stop_gradient(params[name]) if name in self.frozen else params[name]

@@ -1,0 +1,39 @@
+"""A fixed sample of a benchmark's images, embedded once, as a dataset to draw episodes from."""
+
+import collections
+import operator
+from typing import NamedTuple
+
+import numpy as np
+
+from fewshot_jax.classifier.embedder import Embedder
+from fewshot_jax.data import Dataset, Split, benchmarks, records
+
+
+class Sample(NamedTuple):
+    dataset: str
+    split: str
+    images: int  # per class, at most
+    classes: int = 50  # at most
+
+
+VALIDATION = (Sample("mini_imagenet", "val", 30), Sample("omniglot", "val", 20, 24), Sample("cifar_fs", "val", 30))
+TEST = (Sample("cub", "test", 20), Sample("fc100", "test", 40), Sample("mini_imagenet", "test", 40))
+
+
+def sample_files(sample: Sample) -> dict[str, list[bytes]]:
+    """Each class's image files. Their order by a hash of the pixels is a shuffle that never changes."""
+    found = collections.defaultdict(list)
+    for entry in records.tfds_entries(benchmarks.prepared_dir(sample.dataset), [sample.split]):
+        found[entry.label].append((entry.digest, entry.read()))
+    names = sorted(np.random.default_rng(0).permutation(sorted(found))[: sample.classes].tolist())
+    ordered = {name: sorted(found[name], key=operator.itemgetter(0)) for name in names}
+    return {name: [content for _, content in files[: sample.images]] for name, files in ordered.items()}
+
+
+def embedded(sample: Sample, embedder: Embedder) -> Dataset:
+    """The embedder's cache makes every call after the first quick."""
+    files = sample_files(sample)
+    features = embedder.all([content for each in files.values() for content in each], sample.dataset)
+    split = Split(features, tuple(files), np.array([len(each) for each in files.values()]))
+    return Dataset(sample.dataset, "sample", "", {sample.split: split})

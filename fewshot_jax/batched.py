@@ -1,0 +1,61 @@
+"""Runs a function of single images over many, in batches of one shape on every device."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from fewshot_jax.parallel import Parallel
+from fewshot_jax.task import to_float
+
+# The input values of one device's batch. A CPU is quickest while the activations stay in its cache.
+_CPU_VALUES, _ACCELERATOR_VALUES = 4 * 224 * 224 * 3, 64 * 224 * 224 * 3
+_MOST_INPUTS = 100
+
+
+class Batched:
+    """`function(state, inputs)` for any number of inputs.
+
+    One compiled program serves them all, so an output does not depend on the number or order of the others.
+    """
+
+    def __init__(self, function: Callable[[Any, jax.Array], jax.Array], state: Any, parallel: Parallel) -> None:
+        self._function, self._state, self._parallel = function, parallel.replicate(state), parallel
+
+    def __call__(self, inputs: Any, take: Callable[[np.ndarray], Any] | None = None) -> np.ndarray:
+        """With `take`, the inputs are `take(inputs)`, fetched batch by batch."""
+        rows, take = (np.arange(len(inputs)), inputs.__getitem__) if take is None else (inputs, take)
+        outputs = [
+            np.asarray(_run(self._function, self._parallel, self._state, self._parallel.share_out_inputs(batch, take)))
+            for batch in batches(rows, self._size(take(rows[:1]).size))
+        ]
+        return np.concatenate(outputs)[: len(rows)]
+
+    def fingerprint(self, shape: tuple[int, ...]) -> bytes:
+        """Identifies what is computed for uint8 inputs of that shape: the program itself, and its state."""
+        inputs = jax.ShapeDtypeStruct((1, *shape), np.uint8)
+        program = jax.jit(lambda state, inputs: self._function(state, to_float(inputs))).lower(self._state, inputs)
+        digest = hashlib.sha256(f"{jax.default_backend()} {program.as_text()}".encode())
+        for array in jax.tree.leaves(self._state):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.digest()
+
+    def _size(self, values: int) -> int:
+        budget = _CPU_VALUES if jax.default_backend() == "cpu" else _ACCELERATOR_VALUES
+        return self._parallel.devices * max(1, min(_MOST_INPUTS, budget // values))
+
+
+def batches(items: np.ndarray, size: int) -> np.ndarray:
+    """[batches, size]. The last item fills up the last batch, so that all have one shape."""
+    return np.pad(items, (0, -len(items) % size), mode="edge").reshape(-1, size)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run(function: Callable[..., jax.Array], parallel: Parallel, state: Any, inputs: jax.Array) -> jax.Array:
+    def on_device(state: Any, inputs: jax.Array) -> jax.Array:
+        return parallel.gather(function(state, to_float(inputs)))
+
+    return parallel.on_each_device(on_device)(state, inputs)

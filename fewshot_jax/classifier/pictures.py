@@ -1,0 +1,61 @@
+"""Pictures as users hold them: paths, files' bytes, PIL images or arrays."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fewshot_jax.data import images
+from fewshot_jax.data.entries import Content
+from fewshot_jax.errors import UserError
+
+Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+
+
+def as_list(pictures: Any) -> list[Picture]:
+    if isinstance(pictures, str | os.PathLike | bytes | Image.Image):
+        raise UserError("Give a list of images, even if there is only one.")
+    if hasattr(pictures, "__array__") and (pictures := np.asarray(pictures)).dtype.kind in "biuf":
+        # [height, width, 3] could be grey images three pixels wide, but it is one colour image.
+        is_one_image = pictures.ndim == 3 and pictures.shape[-1] in (1, 3, 4)
+        if pictures.size and (pictures.ndim not in (3, 4) or is_one_image):
+            raise UserError(
+                f"The images have shape {pictures.shape}: give [images, height, width] or "
+                "[images, height, width, channels], even if there is only one."
+            )
+    return list(pictures)
+
+
+def name_of(picture: Picture, index: int) -> str:
+    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else f"images[{index}]"
+
+
+def read(picture: Picture, name: str) -> Content:
+    """A file's bytes or uint8 pixels, for `images.decode`."""
+    if isinstance(picture, str | os.PathLike):
+        return images.read_bytes(Path(picture).expanduser())
+    if isinstance(picture, bytes):
+        return picture
+    if isinstance(picture, Image.Image):
+        return np.asarray(images.decode(picture, name))
+    pixels = np.asarray(picture)
+    channels_last = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[-1] in (1, 3, 4))
+    if not channels_last or not pixels.size or pixels.dtype.kind not in "biuf":
+        raise UserError(
+            f"{name} is {pixels.dtype} of shape {pixels.shape}: give a path, a PIL image, or numbers shaped "
+            "[height, width] or [height, width, channels], with 1, 3 or 4 channels."
+        )
+    white = 65535 if pixels.dtype == np.uint16 else 255 if pixels.dtype.kind in "iu" else 1
+    try:
+        return images.to_uint8(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels, white)
+    except ValueError as error:
+        raise UserError(f"{name} is {pixels.dtype} and {error}: rescale the images.") from error
+
+
+def digest(content: Content) -> bytes:
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).digest()
+    return hashlib.sha256(repr(content.shape).encode() + content.tobytes()).digest()

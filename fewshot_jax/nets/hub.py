@@ -1,0 +1,85 @@
+"""Opens pretrained networks, from the Hugging Face Hub or from a folder of the same files."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from fewshot_jax.errors import UserError
+from fewshot_jax.nets import torch_layouts
+from fewshot_jax.nets.backbone import Backbone, Tree
+from fewshot_jax.nets.pretrained import Pretrained
+
+WEIGHTS = "model.safetensors"
+
+
+def pretrained(name: str, blocks: int = 1) -> Backbone:
+    """The named network with its weights. Only `penult`, its last `blocks` blocks, can adapt or train."""
+    return describe(name).backbone(blocks, Weights(name))
+
+
+def describe(name: str) -> Pretrained:
+    """The named network's architecture and preprocessing, without fetching its weights."""
+    return _layout(name).network
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    name: str
+
+    def __call__(self) -> Tree:
+        path = _file(self.name, WEIGHTS)
+        try:
+            tensors = {key: np.asarray(x, np.float32) for key, x in safetensors.numpy.load_file(path).items()}
+            return jax.tree.map(np.ascontiguousarray, _layout(self.name).convert(tensors))
+        except (safetensors.SafetensorError, OSError) as error:
+            raise UserError(f"{path} is damaged ({error}): delete it, and fetch it again.") from error
+        except KeyError as error:
+            raise UserError(f"{path} has no tensor {error}: it does not fit its config.json.") from error
+
+
+def _layout(name: str) -> torch_layouts.Layout:
+    try:
+        return torch_layouts.read_layout(_json(name, "config.json"), lambda: _json(name, "preprocessor_config.json"))
+    except torch_layouts.Unsupported as what:
+        raise UserError(f"{name} is {what}: choose {torch_layouts.SUPPORTED}.") from None
+    except KeyError as error:
+        raise UserError(f"The config of {name} lacks {error}: restore its original files.") from error
+
+
+def _json(name: str, file: str) -> Any:
+    path = _file(name, file)
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path} cannot be read ({error}): restore it.") from error
+
+
+def _file(name: str, file: str) -> Path:
+    """A folder's file, or the Hub's. What has been downloaded once is used without asking the Hub again."""
+    if (folder := Path(name).expanduser()).is_dir():
+        if not (folder / file).is_file():
+            raise UserError(f"{folder} has no {file}: give a folder of weights as the Hugging Face Hub has them.")
+        return folder / file
+
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        cached = hub.try_to_load_from_cache(name, file)
+        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(name, file))
+    except errors.RemoteEntryNotFoundError as error:
+        raise UserError(f"{name} has no {file} on the Hugging Face Hub: choose another model.") from error
+    except (errors.HFValidationError, errors.HfHubHTTPError) as error:
+        raise UnknownModel(f"{name!r} is not a folder, and the Hugging Face Hub offers no such model") from error
+    except (OSError, hub.utils.httpx.HTTPError) as error:
+        raise UserError(f"Cannot download {name}: check the name and the network, or give a folder of its files.") from error
+
+
+class UnknownModel(UserError):
+    """The name is neither a folder nor a model that the Hub gives out."""

@@ -1,0 +1,61 @@
+"""A pretrained network as a backbone: `early` stays as it is, and `penult`, its last blocks, may change."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from fewshot_jax.data.dataset import Preprocessing
+from fewshot_jax.errors import UserError
+from fewshot_jax.nets.backbone import Backbone, Tree
+from fewshot_jax.nets.resnet import ResNet
+from fewshot_jax.nets.vit import ViT
+
+_FAMILIES = {"ViT": ViT, "ResNet": ResNet}
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretrained:
+    """All that there is to a pretrained network but its weights. `hub.open_pretrained` gives both."""
+
+    architecture: ViT | ResNet
+    preprocessing: Preprocessing
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    def backbone(self, blocks: int = 1, weights: Callable[[], Tree] | None = None) -> Backbone:
+        """The backbone whose last `blocks` blocks may change. It starts from `weights()`, if given."""
+        depth = self.architecture.depth
+        if not 1 <= blocks <= depth:
+            raise UserError(f"model.blocks is {blocks}, but must be from 1 to this backbone's {depth}.")
+        early, penult = _Component(self, range(depth - blocks), True), _Component(self, range(depth - blocks, depth), False)
+        return Backbone((("early", early), ("penult", penult)), frozen=("early",), weights=weights)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"family": type(self.architecture).__name__}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in record["architecture"].items()}
+        architecture, preprocessing = _FAMILIES[record["family"]](**fields), Preprocessing(**record["preprocessing"])
+        return cls(architecture, preprocessing, tuple(record["mean"]), tuple(record["deviation"]))
+
+
+class _Component(nn.Module):
+    """Some blocks in a row. The `first` component takes images, and the other gives features."""
+
+    network: Pretrained
+    blocks: range
+    first: bool
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array, mask: jax.Array | None) -> jax.Array:
+        network, architecture = self.network, self.network.architecture
+        if self.first:
+            inputs = architecture.enter((inputs - jnp.array(network.mean)) / jnp.array(network.deviation))
+        for index in self.blocks:
+            inputs = architecture.block(index, name=f"block{index + 1}")(inputs)
+        return inputs if self.first else architecture.leave(inputs)
