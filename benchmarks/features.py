@@ -17,7 +17,11 @@ class Sample(NamedTuple):
     classes: int = 50  # at most
 
 
-VALIDATION = (Sample("mini_imagenet", "val", 30), Sample("omniglot", "val", 20, 24), Sample("cifar_fs", "val", 30))
+VALIDATION = (
+    Sample("mini_imagenet", "val", 30),
+    Sample("omniglot", "val", 20, 24),
+    Sample("cifar_fs", "val", 30),
+)
 TEST = (Sample("cub", "test", 20), Sample("fc100", "test", 40), Sample("mini_imagenet", "test", 40))
 
 

@@ -22,14 +22,20 @@ class Batched:
     One compiled program serves them all, so an output does not depend on the number or order of the others.
     """
 
-    def __init__(self, function: Callable[[Any, jax.Array], jax.Array], state: Any, parallel: Parallel) -> None:
+    def __init__(
+        self, function: Callable[[Any, jax.Array], jax.Array], state: Any, parallel: Parallel
+    ) -> None:
         self._function, self._state, self._parallel = function, parallel.replicate(state), parallel
 
     def __call__(self, inputs: Any, take: Callable[[np.ndarray], Any] | None = None) -> np.ndarray:
         """With `take`, the inputs are `take(inputs)`, fetched batch by batch."""
         rows, take = (np.arange(len(inputs)), inputs.__getitem__) if take is None else (inputs, take)
         outputs = [
-            np.asarray(_run(self._function, self._parallel, self._state, self._parallel.share_out_inputs(batch, take)))
+            np.asarray(
+                _run(
+                    self._function, self._parallel, self._state, self._parallel.share_out_inputs(batch, take)
+                )
+            )
             for batch in batches(rows, self._size(take(rows[:1]).size))
         ]
         return np.concatenate(outputs)[: len(rows)]
@@ -37,7 +43,9 @@ class Batched:
     def fingerprint(self, shape: tuple[int, ...]) -> bytes:
         """Identifies what is computed for uint8 inputs of that shape: the program itself, and its state."""
         inputs = jax.ShapeDtypeStruct((1, *shape), np.uint8)
-        program = jax.jit(lambda state, inputs: self._function(state, to_float(inputs))).lower(self._state, inputs)
+        program = jax.jit(lambda state, inputs: self._function(state, to_float(inputs))).lower(
+            self._state, inputs
+        )
         digest = hashlib.sha256(f"{jax.default_backend()} {program.as_text()}".encode())
         for array in jax.tree.leaves(self._state):
             digest.update(np.ascontiguousarray(array).data)

@@ -51,13 +51,15 @@ class Cosine(Head):
     """Logits are cosines to the class means: NIL testing (Raghu et al., 2020; Oh et al., 2021)."""
 
     name = "nil"
+    scale: float = 1.0
 
     def fit(self, weights: Any, support: Examples) -> jax.Array:
-        return _unit(class_means(support))
+        return unit(class_means(support))
 
     def apply(self, fitted: jax.Array, features: jax.Array) -> jax.Array:
-        return _unit(features) @ fitted.T
+        return self.scale * unit(features) @ fitted.T
 
 
-def _unit(vectors: jax.Array) -> jax.Array:
+def unit(vectors: jax.Array) -> jax.Array:
+    """Scales each row to length 1, unless it is zero."""
     return vectors / _root(jnp.square(vectors).sum(axis=-1, keepdims=True), at_zero=1)

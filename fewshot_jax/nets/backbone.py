@@ -7,6 +7,7 @@ from typing import Any, Self
 import flax.linen as nn
 import jax
 
+from fewshot_jax.errors import UserError
 from fewshot_jax.nets.norm import STATISTICS
 
 Tree = dict[str, Any]
@@ -20,8 +21,7 @@ class Backbone:
 
     Attributes:
         frozen: Components whose parameters get no gradient.
-        weights: Gives the parameters to start from, in place of random ones: one dictionary that
-            holds every component's top-level entries.
+        weights: Gives the parameters to start from, in place of random ones.
     """
 
     components: tuple[tuple[str, nn.Module], ...]
@@ -41,6 +41,23 @@ class Backbone:
         before, after = self.components[:count], self.components[count:]
         return type(self)(before, self.frozen), type(self)(after, self.frozen)
 
+    def confine(self, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        """A method's `adapts` without the frozen components, which then run once and not in each step."""
+        if not self.frozen:
+            return patterns
+        free = [name for name in self.names if name not in self.frozen]
+        confined = []
+        for pattern in patterns:
+            if pattern == "*":
+                confined += [*free, "head"]
+            elif pattern.startswith("*/"):
+                confined += [name + pattern for name in free]
+            elif pattern.split("/")[0] not in self.frozen:
+                confined.append(pattern)
+        if patterns and not confined:
+            raise UserError(f"{', '.join(patterns)} is frozen in this backbone: adapt {', '.join(free)}.")
+        return tuple(confined)
+
     def init(self, key: jax.Array, inputs: jax.Array) -> tuple[Tree, Tree, jax.Array]:
         """Returns the parameters, the initial statistics, and outputs that are good for their shape."""
         params, statistics = {}, {}
@@ -49,15 +66,8 @@ class Backbone:
             params[name], statistics[name] = variables.get("params", {}), variables.get(STATISTICS, {})
         if self.weights is not None:
             # As constants, the weights would be compiled into the program and cached with it.
-            shapes = jax.eval_shape(lambda: params)
-            params = jax.pure_callback(lambda: self.stored(shapes), shapes)
+            params = jax.pure_callback(self.weights, jax.eval_shape(lambda: params))
         return params, statistics, inputs
-
-    def stored(self, shapes: Tree) -> Tree:
-        """`weights`, shared out among the components as in `shapes`."""
-        assert self.weights is not None
-        weights = self.weights()
-        return {name: {part: weights[part] for part in shapes[name]} for name in self.names}
 
     def measure(self, params: Tree, inputs: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, Tree]:
         """Normalises by the statistics of these inputs; returns the outputs and those statistics."""

@@ -19,7 +19,10 @@ def convolve(maps: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
     if size > 3 or jax.default_backend() != "cpu":
         layout = ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(maps, kernel, (stride, stride), margins, dimension_numbers=layout)
-    if (size, stride) == (3, 1) and _FEWEST_CHANNELS <= channels <= count * height * width / _POSITIONS_PER_CHANNEL:
+    if (size, stride) == (
+        3,
+        1,
+    ) and _FEWEST_CHANNELS <= channels <= count * height * width / _POSITIONS_PER_CHANNEL:
         return winograd.convolve(maps, winograd.transform_kernel(kernel), (height, width))[:, :height, :width]
     return jnp.concatenate(windows(maps, size, stride), axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
 
@@ -28,4 +31,6 @@ def windows(maps: jax.Array, size: int, stride: int) -> list[jax.Array]:
     """The first entry of every zero-padded window, then the second, and so on."""
     _, height, width, _ = maps.shape
     padded = jnp.pad(maps, [(0, 0), *[(size // 2, size // 2)] * 2, (0, 0)])
-    return [padded[:, i : i + height : stride, j : j + width : stride] for i in range(size) for j in range(size)]
+    return [
+        padded[:, i : i + height : stride, j : j + width : stride] for i in range(size) for j in range(size)
+    ]

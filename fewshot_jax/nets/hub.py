@@ -45,7 +45,9 @@ class Weights:
 
 def _layout(name: str) -> torch_layouts.Layout:
     try:
-        return torch_layouts.read_layout(_json(name, "config.json"), lambda: _json(name, "preprocessor_config.json"))
+        return torch_layouts.read_layout(
+            _json(name, "config.json"), lambda: _json(name, "preprocessor_config.json")
+        )
     except torch_layouts.Unsupported as what:
         raise UserError(f"{name} is {what}: choose {torch_layouts.SUPPORTED}.") from None
     except KeyError as error:
@@ -64,7 +66,9 @@ def _file(name: str, file: str) -> Path:
     """A folder's file, or the Hub's. What has been downloaded once is used without asking the Hub again."""
     if (folder := Path(name).expanduser()).is_dir():
         if not (folder / file).is_file():
-            raise UserError(f"{folder} has no {file}: give a folder of weights as the Hugging Face Hub has them.")
+            raise UserError(
+                f"{folder} has no {file}: give a folder of weights as the Hugging Face Hub has them."
+            )
         return folder / file
 
     import huggingface_hub as hub
@@ -76,9 +80,13 @@ def _file(name: str, file: str) -> Path:
     except errors.RemoteEntryNotFoundError as error:
         raise UserError(f"{name} has no {file} on the Hugging Face Hub: choose another model.") from error
     except (errors.HFValidationError, errors.HfHubHTTPError) as error:
-        raise UnknownModel(f"{name!r} is not a folder, and the Hugging Face Hub offers no such model") from error
+        raise UnknownModel(
+            f"{name!r} is not a folder, and the Hugging Face Hub offers no such model"
+        ) from error
     except (OSError, hub.utils.httpx.HTTPError) as error:
-        raise UserError(f"Cannot download {name}: check the name and the network, or give a folder of its files.") from error
+        raise UserError(
+            f"Cannot download {name}: check the name and the network, or give a folder of its files."
+        ) from error
 
 
 class UnknownModel(UserError):

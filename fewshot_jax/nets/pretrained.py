@@ -19,7 +19,7 @@ _FAMILIES = {"ViT": ViT, "ResNet": ResNet}
 
 @dataclasses.dataclass(frozen=True)
 class Pretrained:
-    """All that there is to a pretrained network but its weights. `hub.open_pretrained` gives both."""
+    """All that there is to a pretrained network but its weights. `hub` reads both."""
 
     architecture: ViT | ResNet
     preprocessing: Preprocessing
@@ -31,8 +31,12 @@ class Pretrained:
         depth = self.architecture.depth
         if not 1 <= blocks <= depth:
             raise UserError(f"model.blocks is {blocks}, but must be from 1 to this backbone's {depth}.")
-        early, penult = _Component(self, range(depth - blocks), True), _Component(self, range(depth - blocks, depth), False)
-        return Backbone((("early", early), ("penult", penult)), frozen=("early",), weights=weights)
+        early, penult = (
+            _Component(self, range(depth - blocks), True),
+            _Component(self, range(depth - blocks, depth), False),
+        )
+        divided = weights and _ByComponent(weights, early.blocks)
+        return Backbone((("early", early), ("penult", penult)), frozen=("early",), weights=divided)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"family": type(self.architecture).__name__}
@@ -40,8 +44,22 @@ class Pretrained:
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in record["architecture"].items()}
-        architecture, preprocessing = _FAMILIES[record["family"]](**fields), Preprocessing(**record["preprocessing"])
+        architecture, preprocessing = (
+            _FAMILIES[record["family"]](**fields),
+            Preprocessing(**record["preprocessing"]),
+        )
         return cls(architecture, preprocessing, tuple(record["mean"]), tuple(record["deviation"]))
+
+
+@dataclasses.dataclass(frozen=True)
+class _ByComponent:
+    weights: Callable[[], Tree]
+    early_blocks: range
+
+    def __call__(self) -> Tree:
+        rest = dict(self.weights())
+        names = ["stem", *(f"block{index + 1}" for index in self.early_blocks)]
+        return {"early": {name: rest.pop(name) for name in names}, "penult": rest}
 
 
 class _Component(nn.Module):

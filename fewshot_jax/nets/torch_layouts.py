@@ -105,7 +105,10 @@ def _vit_params(vit: ViT, tensors: Tensors) -> Tree:
     tensors = {name.removeprefix("vit.").removeprefix("dinov2."): value for name, value in tensors.items()}
     norms, mlp = ("layernorm_before", "layernorm_after"), ("intermediate.dense", "output.dense")
     if vit.layer_scale:
-        norms, mlp = ("norm1", "norm2"), ("mlp.weights_in", "mlp.weights_out") if vit.gated else ("mlp.fc1", "mlp.fc2")
+        norms, mlp = (
+            ("norm1", "norm2"),
+            ("mlp.weights_in", "mlp.weights_out") if vit.gated else ("mlp.fc1", "mlp.fc2"),
+        )
 
     def dense(name: str) -> Tree:
         kernel = einops.rearrange(tensors[f"{name}.weight"], "out d ... -> (... d) out")
@@ -160,7 +163,9 @@ def _timm_resnet(config: Json) -> Layout:
             return f"{prefix}.downsample.0", f"{prefix}.downsample.1"
         return f"{prefix}.conv{layer + 1}", f"{prefix}.bn{layer + 1}"
 
-    preprocessing = Preprocessing(options["input_size"][-1], crop=options["crop_pct"], resample=options["interpolation"])
+    preprocessing = Preprocessing(
+        options["input_size"][-1], crop=options["crop_pct"], resample=options["interpolation"]
+    )
     network = Pretrained(resnet, preprocessing, tuple(options["mean"]), tuple(options["std"]))
     return Layout(network, functools.partial(_resnet_params, resnet, names))
 

@@ -61,7 +61,9 @@ class Tokens(nn.Module):
         whole = images[:, : rows * vit.patch, : columns * vit.patch]
         patches = einops.rearrange(whole, "n (r i) (c j) d -> n (r c) (i j d)", r=rows, c=columns)
         learned = self.param("positions", initial, (vit.grid, vit.grid, vit.width))
-        positions = jnp.einsum("ri,cj,ijd->rcd", _bicubic(rows, vit.grid), _bicubic(columns, vit.grid), learned)
+        positions = jnp.einsum(
+            "ri,cj,ijd->rcd", _bicubic(rows, vit.grid), _bicubic(columns, vit.grid), learned
+        )
         tokens = nn.Dense(vit.width, name="patches")(patches) + positions.reshape(-1, vit.width)
         first = self.param("class_token", initial, (vit.width,))
         return jnp.concatenate([jnp.broadcast_to(first, (len(images), 1, vit.width)), tokens], axis=1)

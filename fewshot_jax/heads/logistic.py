@@ -1,0 +1,58 @@
+"""Logistic regression on features of unit length (Tian et al., 2020)."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from fewshot_jax.heads.base import Head
+from fewshot_jax.heads.linear import Linear, Weights
+from fewshot_jax.heads.prototypes import unit
+from fewshot_jax.task import Examples
+
+_MOST_ITERATIONS = 100
+_TOLERANCE = 1e-4  # of the mean loss's gradient
+
+
+@dataclasses.dataclass(frozen=True)
+class Logistic(Head):
+    """Minimises `c` times the summed cross-entropy plus half the kernel's squared norm, by L-BFGS.
+
+    No gradient passes through the solution.
+    """
+
+    name = "logistic"
+    c: float = 10.0
+
+    def fit(self, weights: Any, support: Examples) -> Weights:
+        assert support.ways is not None
+        features, solver = jax.lax.stop_gradient(support.inputs), optax.lbfgs()
+
+        def loss(weights: Weights) -> jax.Array:
+            logits = self.apply(weights, features)
+            losses = optax.softmax_cross_entropy_with_integer_labels(
+                logits, support.targets, where=support.present
+            )
+            penalty = jnp.square(weights["kernel"]).sum() / (2 * self.c)
+            return (losses.sum(where=support.kept) + penalty) / support.kept.sum()
+
+        def step(carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
+            weights, state = carry
+            value, gradient = optax.value_and_grad_from_state(loss)(weights, state=state)
+            changes, state = solver.update(
+                gradient, state, weights, value=value, grad=gradient, value_fn=loss
+            )
+            return optax.tree.add(weights, changes), state
+
+        def is_unfinished(carry: tuple[Weights, Any]) -> jax.Array:
+            count, gradient = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
+            return (count == 0) | ((count < _MOST_ITERATIONS) & (optax.tree.norm(gradient) > _TOLERANCE))
+
+        kernel = jnp.zeros((features.shape[1], support.ways), features.dtype)
+        start = {"kernel": kernel, "bias": kernel[0]}
+        return jax.lax.while_loop(is_unfinished, step, (start, solver.init(start)))[0]
+
+    def apply(self, fitted: Weights, features: jax.Array) -> jax.Array:
+        return Linear().apply(fitted, unit(features))

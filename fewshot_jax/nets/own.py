@@ -1,0 +1,49 @@
+"""A user's own Flax module as a backbone."""
+
+import runpy
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+
+from fewshot_jax.errors import UserError
+from fewshot_jax.nets.backbone import Backbone
+
+
+def names_code(name: str) -> bool:
+    return name.rpartition(":")[0].endswith(".py")
+
+
+def from_file(name: str, blocks: int = 1) -> Backbone:
+    """Runs the file of `FILE.py:NAME`, and calls its `NAME()` for a Flax module or a `Backbone`."""
+    file, _, attribute = name.rpartition(":")
+    if not (path := Path(file).expanduser()).is_file():
+        raise UserError(f"There is no file {path}: name your backbone as FILE.py:FUNCTION.")
+    factory = runpy.run_path(str(path)).get(attribute)
+    made = factory() if callable(factory) and not isinstance(factory, nn.Module) else factory
+    if not isinstance(made, Backbone | nn.Module):
+        raise UserError(f"{path} has no {attribute} that gives a Flax module or a Backbone: check the name.")
+    return made if isinstance(made, Backbone) else from_module(made, blocks)
+
+
+def from_module(module: nn.Module, blocks: int = 1) -> Backbone:
+    """The last `blocks` layers of an `nn.Sequential`, or any other module whole, become `penult`.
+
+    The module is called as `module(inputs)`, and must treat each example on its own.
+    """
+    layers = tuple(module.layers) if isinstance(module, nn.Sequential) else (module,)
+    if not 1 <= blocks <= len(layers):
+        raise UserError(f"model.blocks is {blocks}, but must be from 1 to this backbone's {len(layers)}.")
+    early, penult = layers[:-blocks], layers[-blocks:]
+    return Backbone(
+        (("early", _Layers(early)), ("penult", _Layers(penult))), frozen=() if early else ("early",)
+    )
+
+
+class _Layers(nn.Module):
+    layers: tuple[nn.Module, ...]
+
+    def __call__(self, inputs: jax.Array, mask: jax.Array | None) -> jax.Array:
+        for layer in self.layers:
+            inputs = layer(inputs)
+        return inputs
