@@ -8,6 +8,8 @@ import numpy as np
 
 from fewshot_jax.classifier.embedder import Embedder
 from fewshot_jax.data import Dataset, Split, benchmarks, records
+from fewshot_jax.data.entries import Content
+from fewshot_jax.model import Model
 
 
 class Sample(NamedTuple):
@@ -25,7 +27,7 @@ VALIDATION = (
 TEST = (Sample("cub", "test", 20), Sample("fc100", "test", 40), Sample("mini_imagenet", "test", 40))
 
 
-def sample_files(sample: Sample) -> dict[str, list[bytes]]:
+def sample_files(sample: Sample) -> dict[str, list[Content]]:
     """Each class's image files. Their order by a hash of the pixels is a shuffle that never changes."""
     found = collections.defaultdict(list)
     for entry in records.tfds_entries(benchmarks.prepared_dir(sample.dataset), [sample.split]):
@@ -35,8 +37,10 @@ def sample_files(sample: Sample) -> dict[str, list[bytes]]:
     return {name: [content for _, content in files[: sample.images]] for name, files in ordered.items()}
 
 
-def embedded(sample: Sample, embedder: Embedder) -> Dataset:
-    """The embedder's cache makes every call after the first quick."""
+def embedded(sample: Sample, model: Model) -> Dataset:
+    """The cache of embeddings makes every call after the first quick."""
+    embedding, _ = model.learner.split_embedding() or (None, None)
+    embedder = Embedder(embedding, model.variables, model.preprocessing, cache=True)
     files = sample_files(sample)
     features = embedder.all([content for each in files.values() for content in each], sample.dataset)
     split = Split(features, tuple(files), np.array([len(each) for each in files.values()]))

@@ -1,30 +1,47 @@
-"""The CSV files that commands write."""
+"""The CSV files, and other outputs, that commands write."""
 
+import contextlib
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from fewshot_jax.data.storage import atomic
 from fewshot_jax.errors import UserError
 
 
-def output_path(name: str) -> Path:
-    """Checks `--output` before the work that fills it."""
+def output_path(name: str, flag: str = "--output", suffix: str = ".csv") -> Path:
+    """Checks the flag before the work that fills its file."""
     path = Path(name).expanduser()
-    if path.suffix.lower() != ".csv" or path.is_dir() or not path.parent.is_dir():
-        raise UserError(f"Cannot write {path}: --output must name a .csv file in a folder that exists.")
+    if path.suffix.lower() != suffix or path.is_dir() or not path.parent.is_dir():
+        raise UserError(f"Cannot write {path}: {flag} must name a {suffix} file in a folder that exists.")
     return path
 
 
-def write_csv(output: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+@contextlib.contextmanager
+def replacing(output: Path, flag: str) -> Iterator[Path]:
+    """Yields a path to write. The output appears whole or not at all."""
     try:
-        with atomic(output) as path, path.open("w", newline="", encoding="utf-8", errors="replace") as file:
-            writer = csv.writer(file)
-            writer.writerow(header)
-            writer.writerows(map(_as_text, row) for row in rows)
+        with atomic(output) as path:
+            yield path
     except OSError as error:
-        raise UserError(f"Cannot write {output} ({error.strerror}): choose another --output.") from error
+        raise UserError(f"Cannot write {output} ({error.strerror}): choose another {flag}.") from error
+
+
+@contextlib.contextmanager
+def writing(output: Path, flag: str) -> Iterator[TextIO]:
+    with (
+        replacing(output, flag) as path,
+        path.open("w", newline="", encoding="utf-8", errors="replace") as file,
+    ):
+        yield file
+
+
+def write_csv(output: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    with writing(output, "--output") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(map(_as_text, row) for row in rows)
 
 
 def _as_text(value: Any) -> Any:

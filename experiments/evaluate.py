@@ -4,20 +4,27 @@ fewshot evaluate --workdir=runs/boil --datasets=mini_imagenet,fc100 --ways=4,5,7
     --steps=0,1 --predictors=linear,nil,prototype --tasks=500 --output=boil.csv
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 from absl import flags
 from tabulate import tabulate
 
 from experiments.command import run
-from experiments.csv_file import output_path, write_csv
+from experiments.csv_file import output_path, replacing, write_csv
+from fewshot_jax.analysis.calibration import plot_reliability
 from fewshot_jax.data import SPLITS
 from fewshot_jax.errors import UserError
-from fewshot_jax.model import Model
+from fewshot_jax.model import METHODS, Model
 from fewshot_jax.runtime import tune_process
 from fewshot_jax.sources import parse_names
-from fewshot_jax.sweep import Grid, sweep
+from fewshot_jax.sweep import Grid, cells
 from fewshot_jax.workdir import Workdir
 
-WORKDIR = flags.DEFINE_string("workdir", "", "Trained runs, separated by commas.")
+WORKDIR = flags.DEFINE_string("workdir", "", "Trained runs or other models, separated by commas.")
+flags.DEFINE_alias("model", "workdir")
+METHOD = flags.DEFINE_enum("method", None, METHODS, "Use each model's backbone under this method.")
+BACKBONE = flags.DEFINE_string("backbone", None, "The FILE.py:NAME of runs trained on your own module.")
 CHECKPOINTS = flags.DEFINE_list("checkpoints", "best", "best, latest or best,latest.")
 DATASETS = flags.DEFINE_string(
     "datasets", "", "Names or paths. This and the next ones default to the run's own."
@@ -26,22 +33,27 @@ WAYS = flags.DEFINE_list("ways", [], "Classes per task.")
 SHOTS = flags.DEFINE_list("shots", [], "Support images per class.")
 QUERIES = flags.DEFINE_integer("queries", None, "Queries per class.", 1)
 STEPS = flags.DEFINE_list("steps", [], "Inner steps; 0 for none.")
-PREDICTORS = flags.DEFINE_list("predictors", [], "linear, nil or prototype.")
+PREDICTORS = flags.DEFINE_list("predictors", [], "linear, nil, prototype, lda or logistic.")
 TASKS = flags.DEFINE_integer("tasks", None, "Tasks per cell.", 2)
 SEED = flags.DEFINE_integer("seed", None, "Chooses the episodes.", 0, 2**31 - 1)
 IMAGE_SIZE = flags.DEFINE_string("image_size", None, "Pixels, or `native` for each dataset's own.")
 SPLIT = flags.DEFINE_enum("split", "test", SPLITS, "Choose settings on val, and report on test.")
 OUTPUT = flags.DEFINE_string("output", None, "A CSV file to write, with one row per cell.")
+PLOT = flags.DEFINE_string("plot", None, "A PNG file to write, with each cell's reliability curve.")
+CALIBRATE = flags.DEFINE_bool(
+    "calibrate", None, "Rescale confidence as `predict` does. By default, unless the method is a run's own."
+)
 
 _SHOWN_COLUMNS = 10
+_SETTINGS = ("predictor", "test_steps", "dataset", "test_shots", "test_ways", "checkpoint_step", "workdir")
 
 
 def main(argv: list[str]) -> None:
     del argv
-    named = [Workdir(name) for name in parse_names(WORKDIR.value)]
-    if not named:
+    if not (names := parse_names(WORKDIR.value)):
         raise UserError("Name a trained run with --workdir=DIR.")
     output = None if OUTPUT.value is None else output_path(OUTPUT.value)
+    plot = None if PLOT.value is None else output_path(PLOT.value, "--plot", ".png")
     size = IMAGE_SIZE.value
     grid = Grid(
         datasets=parse_names(DATASETS.value),
@@ -53,17 +65,34 @@ def main(argv: list[str]) -> None:
         tasks=TASKS.value,
         seed=SEED.value,
         split=SPLIT.value,
+        calibrate=CALIBRATE.value,
         image_size=size if size is None or size == "native" else _integers("image_size", [size])[0],
     )
     tune_process()
-    paths = [each.path for workdir in named for each in workdir.seeds() or [workdir]]
-    models = [Model.load(path, checkpoint) for path in paths for checkpoint in CHECKPOINTS.value or ["best"]]
-    rows = list(sweep(models, grid))
+    paths = [each.path for name in names for each in Workdir(name).seeds() or [Workdir(name)]]
+    models = [
+        Model.load(path, checkpoint, BACKBONE.value).using(METHOD.value)
+        for path in paths
+        for checkpoint in CHECKPOINTS.value or ["best"]
+    ]
+    rows, curves = zip(*cells(models, grid), strict=True)
 
-    shown = list(rows[0])[:_SHOWN_COLUMNS] + (["checkpoint_step", "workdir"] if len(models) > 1 else [])
-    print(tabulate([{column: row[column] for column in shown} for row in rows], "keys", floatfmt=".2f"))
+    shown = [*list(rows[0])[:_SHOWN_COLUMNS], "nll", "ece"] + (
+        ["checkpoint_step", "workdir"] if len(models) > 1 else []
+    )
+    digits = [".3f" if column in ("nll", "ece") else ".2f" for column in shown]
+    print(tabulate([{column: row[column] for column in shown} for row in rows], "keys", floatfmt=digits))
     if output is not None:
         write_csv(output, list(rows[0]), (row.values() for row in rows))
+    if plot is not None:
+        with replacing(plot, "--plot") as path:
+            plot_reliability(dict(zip(_curve_names(rows), curves, strict=True)), path)
+
+
+def _curve_names(rows: Sequence[dict[str, Any]]) -> list[str]:
+    """Each cell's method, and the settings in which the cells differ."""
+    differing = [column for column in _SETTINGS if len({row[column] for row in rows}) > 1]
+    return [", ".join([row["method"], *(f"{column}={row[column]}" for column in differing)]) for row in rows]
 
 
 def _integers(flag: str, values: list[str]) -> list[int]:

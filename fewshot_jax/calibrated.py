@@ -61,7 +61,7 @@ class Scaled(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Calibrated(Learner):
-    """It changes no label. The scale follows `law`, or is 1, and held-out support examples then correct it."""
+    """It changes no label. The scale follows `law`, or is 1, until held-out examples correct it."""
 
     learner: Composed
     law: Law | None = None

@@ -1,5 +1,6 @@
 """The config that every method shares, and the objects that it describes."""
 
+import dataclasses
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -13,10 +14,13 @@ from fewshot_jax.data.regression import is_regression
 from fewshot_jax.data.sampling import EpisodeShape, Fixed, Points, Variable
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.methods import METHODS, Composed
-from fewshot_jax.nets import Backbone, conv4
+from fewshot_jax.nets import Backbone, conv4, hub, resnet12
 from fewshot_jax.nets.mlp import mlp
+from fewshot_jax.nets.own import from_file, names_code
 
 Settings = Mapping[str, Any]  # Values by dotted key.
+
+BACKBONES = ("conv4", "resnet12", "mlp")  # Those that are trained from scratch.
 
 PRESETS: dict[str, Settings] = {
     "paper": {
@@ -81,7 +85,14 @@ def base_config(method: str, preset: str = "", /, **own: Settings) -> ConfigDict
     )
     config.augment = ConfigDict({"crop": False, "flip": False, "colour": False})
     config.model = ConfigDict(
-        {"backbone": "conv4", "filters": 32, "norm": "support", "dtype": "float32", "conv": "auto"}
+        {
+            "backbone": "conv4",
+            "filters": 32,
+            "blocks": 1,
+            "norm": "support",
+            "dtype": "float32",
+            "conv": "auto",
+        }
     )
     config.train = ConfigDict(
         {
@@ -122,22 +133,53 @@ def check_ranges(config: ConfigDict) -> None:
         raise UserError(f"task.label_noise is {config.task.label_noise}, but must be from 0 to 1.")
 
 
-def build_learner(config: ConfigDict) -> Composed:
+def build_learner(config: ConfigDict, backbone: Backbone | None = None) -> Composed:
     options = config.method.to_dict()
     name = options.pop("name")
     require_choice("method", name, METHODS)
     if "adapts" in options:
         options["adapts"] = tuple(pattern.strip() for pattern in options["adapts"].split(","))
-    return METHODS[name](build_backbone(config), config.model.norm, **options)
+    backbone, norm = backbone or build_backbone(config), config.model.norm
+    if not is_pretrained(config.model.backbone):
+        return compose(name, backbone, norm, **options)
+    # These backbones measure nothing, so every normalisation is the same. Under `running`, evaluation
+    # embeds each image once.
+    learner = compose(name, backbone, "support", **options)
+    return (
+        learner
+        if learner.inner.meta_gradient.perturbs_params
+        else dataclasses.replace(learner, norm="running")
+    )
+
+
+def compose(method: str, backbone: Backbone, norm: str, **options: Any) -> Composed:
+    """The named method, adapting nothing that the backbone freezes."""
+    learner = METHODS[method](backbone, norm, **options)
+    return dataclasses.replace(learner, adapts=backbone.confine(learner.adapts))
+
+
+def is_pretrained(backbone: str) -> bool:
+    return backbone not in BACKBONES and not names_code(backbone)
 
 
 def build_backbone(config: ConfigDict) -> Backbone:
     model = config.model
-    require_choice("model.backbone", model.backbone, ("conv4", "mlp"))
     if model.backbone == "mlp":
         return mlp(model.filters)
+    if names_code(model.backbone):
+        return from_file(model.backbone, model.blocks)
     if is_regression(config.data.name):
         raise UserError(f"{config.data.name} is for regression: start from a config's :sinusoid preset.")
+    if model.backbone == "resnet12":
+        return resnet12(model.filters)
+    if is_pretrained(model.backbone):
+        try:
+            return hub.pretrained(model.backbone, model.blocks)
+        except hub.UnknownModel as error:
+            raise UserError(
+                f"Unknown model.backbone {model.backbone!r}: choose from {', '.join(BACKBONES)}, or give a "
+                "Hugging Face name, a folder of weights or FILE.py:NAME."
+            ) from error
     paths, dtypes = {"auto": None, "tuned": True, "plain": False}, {"float32": None, "bfloat16": jnp.bfloat16}
     require_choice("model.conv", model.conv, paths)
     require_choice("model.dtype", model.dtype, dtypes)
@@ -155,7 +197,7 @@ def build_shape(config: ConfigDict) -> EpisodeShape:
     return Fixed(task.ways, task.shots, task.queries, task.label_noise)
 
 
-def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
+def build_optimizer(config: ConfigDict, frozen: tuple[str, ...] = ()) -> optax.GradientTransformation:
     # The schedule ignores train.steps, so a run that is continued equals one that was longer from the start.
     train, rate = config.train, config.train.learning_rate
     optimizers = {"adam": optax.adam, "sgd": optax.sgd}
@@ -166,7 +208,14 @@ def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
     }
     require_choice("train.optimizer", train.optimizer, optimizers)
     require_choice("train.decay", train.decay, schedules)
-    return optimizers[train.optimizer](schedules[train.decay])
+    optimizer = optimizers[train.optimizer](schedules[train.decay])
+    if not frozen:
+        return optimizer
+    # Frozen components get no optimiser state, and not even a gradient that was estimated from noise.
+    return optax.partition(
+        {False: optimizer, True: optax.set_to_zero()},
+        lambda params: {name: name in frozen for name in params},
+    )
 
 
 def _method_options(method: str) -> dict[str, Any]:

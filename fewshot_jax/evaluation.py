@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from fewshot_jax.analysis.calibration import score_with_bins
+from fewshot_jax.batched import Batched, batches
 from fewshot_jax.data.episodes import Episodes, padded_share, trim_padding
 from fewshot_jax.errors import UserError
 from fewshot_jax.learner import Embedding, Learner, Variables
@@ -21,8 +23,9 @@ logger = logging.getLogger(__name__)
 
 # What one device gets in one call.
 _MOST_TASKS = 25
-_MOST_IMAGES = 100  # when they are embedded on their own
 _MOST_INPUT_BYTES = 2**24
+
+_MOST_EMBEDDED_BYTES = 2**31  # Past this, each task embeds its own images.
 
 Take = Callable[[np.ndarray], Any]
 
@@ -55,12 +58,9 @@ class _Embeddings:
         self._values: list[np.ndarray] = []
 
     def add(self, rows: np.ndarray, take: Take, parallel: Parallel) -> None:
-        variables = parallel.replicate(self._variables)
-        batches = _batches(np.setdiff1d(rows, self._rows), _batch_size(parallel, take, 1, _MOST_IMAGES))
-        for batch in batches:
-            inputs = parallel.share_out_inputs(batch, take)
-            self._values.append(np.asarray(_embed(self._embedding, parallel, variables, inputs)))
-        self._values, self._rows = [np.concatenate(self._values)], np.append(self._rows, batches)
+        if len(new := np.setdiff1d(rows, self._rows)):
+            self._values.append(Batched(self._embedding, self._variables, parallel)(new, take))
+        self._values, self._rows = [np.concatenate(self._values)], np.append(self._rows, new)
         self._order = np.argsort(self._rows)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
@@ -91,32 +91,41 @@ def evaluate_all(
     seed: int = 0,
     parallel: Parallel | None = None,
     embedded: Embedded | None = None,
+    bins: bool = False,
 ) -> list[list[Scores]]:
     """Scores[checkpoint][learner], sharing the images, the compiled program and what its learners share.
 
     Calls on the same split of the same data may pass one dictionary as `embedded`, to share embeddings.
+    With `bins`, the scores have what `Reliability.pooled` needs.
     """
     embedded = {} if embedded is None else embedded
     if tasks < 2:
         raise UserError(f"An interval needs at least 2 tasks, not {tasks}.")
     parallel = parallel or Parallel.create()
     rows = episodes.draw(seed, 0, tasks)
+    used = np.union1d(rows.support.inputs, rows.query.inputs)
 
     by_embedding: dict[Embedding | None, dict[int, Learner]] = {}
     for index, learner in enumerate(learners):
         embedding, rest = learner.split_embedding() or (None, learner)
+        if (
+            embedding
+            and len(used) * _embedded_bytes(embedding, checkpoints[0], episodes.take(used[:1]))
+            > _MOST_EMBEDDED_BYTES
+        ):
+            embedding, rest = None, learner
         by_embedding.setdefault(embedding, {})[index] = rest
 
     scores: list[dict[int, Scores]] = [{} for _ in checkpoints]
     for embedding, group in by_embedding.items():
-        run = functools.partial(_score, tuple(group.values()), rows, seed, parallel)
+        run = functools.partial(_score, tuple(group.values()), rows, seed, parallel, bins)
         if embedding is None:
             found = run(checkpoints, episodes.take)
         else:
             found = []
             for variables in checkpoints:
                 table = embedded.setdefault((embedding, id(variables)), _Embeddings(embedding, variables))
-                table.add(np.union1d(rows.support.inputs, rows.query.inputs), episodes.take, parallel)
+                table.add(used, episodes.take, parallel)
                 found += run([variables], table.take)
         for known, new in zip(scores, found, strict=True):
             known.update(zip(group, new, strict=True))
@@ -128,6 +137,7 @@ def _score(
     rows: Task,
     seed: int,
     parallel: Parallel,
+    bins: bool,
     checkpoints: Sequence[Variables],
     take: Take,
 ) -> list[list[Scores]]:
@@ -137,10 +147,12 @@ def _score(
     order = np.argsort(padded_share(rows), kind="stable")  # Tasks of a size go together.
     results: list[Any] = []
     with tqdm(total=tasks, desc="evaluate", unit="task", leave=False, disable=None, delay=2) as progress:
-        for batch in _batches(order, size):
+        for batch in batches(order, size):
             drawn = trim_padding(jax.tree.map(lambda leaf, batch=batch: leaf[batch], rows))
             numbers = (np.full(size, seed, np.uint32), batch.astype(np.int32))
-            results.append(_solve(learners, parallel, stacked, parallel.share_out(drawn, numbers, take)))
+            results.append(
+                _solve(learners, parallel, bins, stacked, parallel.share_out(drawn, numbers, take))
+            )
             jax.block_until_ready(results[-2:-1])  # Stay one batch ahead of the devices, and no more.
             progress.update(min(size, tasks - progress.n))
 
@@ -158,15 +170,23 @@ def _score(
     ]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _solve(learners: tuple[Learner, ...], parallel: Parallel, checkpoints: Variables, batch: Any) -> Any:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _solve(
+    learners: tuple[Learner, ...], parallel: Parallel, bins: bool, checkpoints: Variables, batch: Any
+) -> Any:
     """For each learner, its metrics [tasks, checkpoints]. The compiler merges what learners share."""
+
+    def score(learner: Learner, variables: Variables, task: Task, key: jax.Array) -> Metrics:
+        if not bins:
+            return learner.solve(variables, task, key)
+        adapted = learner.adapt(variables, task.support, key)
+        return score_with_bins(learner.predict(adapted, task.query.inputs, task.query.mask), task.query)
 
     def on_device(checkpoints: Variables, batch: Any) -> list[Metrics]:
         def solve(task: Task, numbers: tuple[jax.Array, jax.Array]) -> list[Metrics]:
             task, key = as_floats(task), jax.random.fold_in(jax.random.key(numbers[0]), numbers[1])
             return parallel.map(
-                lambda variables: [one.solve(variables, task, key) for one in learners], checkpoints
+                lambda variables: [score(one, variables, task, key) for one in learners], checkpoints
             )
 
         return parallel.gather(parallel.map(solve, *batch))
@@ -174,20 +194,12 @@ def _solve(learners: tuple[Learner, ...], parallel: Parallel, checkpoints: Varia
     return parallel.on_each_device(on_device)(checkpoints, batch)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _embed(embedding: Embedding, parallel: Parallel, variables: Variables, inputs: jax.Array) -> jax.Array:
-    def on_device(variables: Variables, inputs: jax.Array) -> jax.Array:
-        return parallel.gather(embedding(variables, to_float(inputs)))
-
-    return parallel.on_each_device(on_device)(variables, inputs)
+def _embedded_bytes(embedding: Embedding, variables: Variables, image: np.ndarray) -> int:
+    output = jax.eval_shape(lambda variables, image: embedding(variables, to_float(image)), variables, image)
+    return output.size * output.dtype.itemsize
 
 
 def _batch_size(parallel: Parallel, take: Take, examples: int, most: int) -> int:
     """How many sets of so many examples go into one call."""
     fitting = _MOST_INPUT_BYTES // (examples * take(np.zeros(1, np.int32)).nbytes)
     return parallel.devices * max(1, min(most, fitting))
-
-
-def _batches(items: np.ndarray, size: int) -> np.ndarray:
-    """[batches, size]. The last item fills up the last batch, so that all have one shape."""
-    return np.pad(items, (0, -len(items) % size), mode="edge").reshape(-1, size)

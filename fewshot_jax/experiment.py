@@ -21,13 +21,21 @@ from ml_collections import ConfigDict
 import fewshot_jax
 from fewshot_jax import sources, workdir
 from fewshot_jax.analysis.fit import plot_fit
-from fewshot_jax.config import build_learner, build_optimizer, build_shape, check_ranges, completed
+from fewshot_jax.config import (
+    build_learner,
+    build_optimizer,
+    build_shape,
+    check_ranges,
+    completed,
+    is_pretrained,
+)
 from fewshot_jax.data import Dataset, Preprocessing, load_dataset
 from fewshot_jax.data.augment import Augmentation
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.regression import Scaling, is_regression, load_regression
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import evaluate
+from fewshot_jax.nets import hub
 from fewshot_jax.parallel import Parallel
 from fewshot_jax.training import Run, Schedule, Trainer, train
 from fewshot_jax.workdir import Workdir
@@ -52,7 +60,11 @@ class Experiment:
         if not names:
             raise UserError("data.name is empty: give a dataset's name or a path.")
         self.config.data.update(name=",".join(names), test=",".join(test_names))
-        self.preprocessing, opened = _open([*names, *test_names], len(names), config.data.image_size)
+        self.network = hub.describe(config.model.backbone) if is_pretrained(config.model.backbone) else None
+        required = self.network.preprocessing if self.network else None
+        self.preprocessing, opened = _open(
+            [*names, *test_names], len(names), config.data.image_size, required
+        )
         self.datasets = opened[: len(names)]
         self.tested = opened[len(names) :] or self._having("test")
 
@@ -65,7 +77,7 @@ class Experiment:
 
         self.trainer = Trainer(
             self.learner,
-            build_optimizer(config),
+            build_optimizer(config, self.learner.backbone.frozen),
             Episodes(self.datasets, "train", shape),
             config.train.tasks_per_batch,
             Augmentation(**config.augment),
@@ -131,7 +143,7 @@ class Experiment:
             "config": config,
             "preprocessing": dataclasses.asdict(self.preprocessing),
             "data": sources.describe(self.datasets),
-        }
+        } | ({"network": self.network.to_json()} if self.network else {})
 
     def _default_path(self) -> Path:
         """The folder under runs/ that holds this run already, or else a new one."""
@@ -206,14 +218,18 @@ class Experiment:
         return result
 
 
-def _open(names: list[str], trained: int, size: int | None) -> tuple[Preprocessing | Scaling, list[Dataset]]:
-    """Opens datasets, with the preprocessing that the first `trained` of them call for."""
+def _open(
+    names: list[str], trained: int, size: int | None, required: Preprocessing | None
+) -> tuple[Preprocessing | Scaling, list[Dataset]]:
+    """Opens datasets, with the `required` preprocessing or what the first `trained` of them call for."""
     if len(set(map(is_regression, names))) > 1:
         raise UserError("Regression tasks and images cannot be mixed: name only one kind of data.")
     if is_regression(names[0]):
         first = load_regression(names[0])
         return first.scaling, [first, *(load_regression(name, first.scaling) for name in names[1:])]
-    preprocessing = sources.shared_preprocessing(names[:trained], size)
+    preprocessing = (
+        sources.resized(required, size) if required else sources.shared_preprocessing(names[:trained], size)
+    )
     return preprocessing, [load_dataset(name, preprocessing) for name in names]
 
 

@@ -1,18 +1,30 @@
-"""A trained run, opened for use."""
+"""A trained run or a pretrained network, opened for use."""
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
 from fewshot_jax import heads, workdir
-from fewshot_jax.config import build_learner, completed
+from fewshot_jax.calibrated import CONVOLUTIONAL_LAW, TRANSFORMER_LAW, Calibrated
+from fewshot_jax.config import BACKBONES, base_config, build_backbone, build_learner, completed, compose
 from fewshot_jax.data import Preprocessing
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learner import Variables
-from fewshot_jax.methods import Composed
+from fewshot_jax.methods import Composed, adapters
+from fewshot_jax.nets import hub, own
+from fewshot_jax.nets.network import Pretrained
+from fewshot_jax.nets.norm import STATISTICS
+from fewshot_jax.nets.vit import ViT
+
+SHIPPED = Path(__file__).with_name("shipped")
+DEFAULT = "facebook/dinov2-small"
+DEFAULT_METHOD = heads.ShrinkageLDA.name
+METHODS = (*heads.UNTRAINED, *adapters.METHODS)  # What any model's backbone can be used with.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,17 +36,88 @@ class Model:
     variables: Variables
     step: int
     train_classes: list[tuple[str, list[str]]]  # for each dataset, by name
+    network: Pretrained | None = None  # If the backbone is a pretrained one.
+    method: str | None = None  # One of `METHODS`, in place of the config's.
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], checkpoint: str = "best") -> "Model":
-        """Opens a workdir at its `best` or `latest` checkpoint."""
+    def load(
+        cls, path: str | os.PathLike[str], checkpoint: str = "best", backbone: str | None = None
+    ) -> "Model":
+        """Opens a workdir at its `best` or `latest` checkpoint, a shipped model, or a pretrained network.
+
+        Args:
+            backbone: The `FILE.py:NAME` of a run that was trained on such a backbone. No stored name is run.
+        """
         require_choice("checkpoint", checkpoint, ("best", "latest"))
-        run = workdir.Workdir(path)
-        record = run.record()
-        config, preprocessing = completed(record["config"]), Preprocessing(**record["preprocessing"])
+        name, shipped = (
+            os.fspath(path),
+            sorted(each.parent.name for each in SHIPPED.glob(f"*/{workdir.RECORD}")),
+        )
+        folder = SHIPPED / name if name in shipped else Path(name).expanduser()
+        if not folder.is_dir() or hub.holds_network(folder):
+            try:
+                return cls._pretrained(name)
+            except hub.UnknownModel as error:
+                names = ", ".join([DEFAULT, *shipped])
+                raise UserError(
+                    f"Unknown model {name!r}: give a workdir, a folder of weights, or a name such as {names}."
+                ) from error
+        run = workdir.Workdir(folder)
+        model = cls.from_record(run.record(), backbone)
         variables, step = run.variables(checkpoint)
-        classes = run.train_classes()
-        return cls(run.path, config, preprocessing, build_learner(config), variables, step, classes)
+        return dataclasses.replace(
+            model, path=run.path, variables=variables, step=step, train_classes=run.train_classes()
+        )
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], backbone: str | None = None) -> "Model":
+        """The model that `record` describes, without variables. It opens no file and no connection."""
+        config, preprocessing = completed(record["config"]), Preprocessing(**record["preprocessing"])
+        network = Pretrained.from_json(record["network"]) if record.get("network") else None
+        if not network and config.model.backbone not in BACKBONES:
+            if not (backbone and own.names_code(backbone)):
+                raise UserError(
+                    f"This model's backbone is code, {config.model.backbone}: if you trust that file, "
+                    "name it yourself with --backbone=FILE.py:NAME."
+                )
+            config.model.backbone = backbone
+        body = network.backbone(config.model.blocks) if network else build_backbone(config)
+        model = cls(Path(), config, preprocessing, build_learner(config, body), {}, 0, [], network)
+        return model.using(record.get("method"))
+
+    @classmethod
+    def _pretrained(cls, name: str) -> "Model":
+        network, config = hub.describe(name), base_config("protonet")
+        config.update_from_flattened_dict({"model.backbone": name, "data.name": "", "task.queries": 15})
+        body = network.backbone(config.model.blocks, hub.Weights(name))
+        assert body.weights is not None
+        variables: Variables = {"params": body.weights() | {"head": {}}, STATISTICS: {}}
+        learner = build_learner(config, dataclasses.replace(body, weights=None))
+        return cls(Path(name), config, network.preprocessing, learner, variables, 0, [], network).using(
+            DEFAULT_METHOD
+        )
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "name": os.fspath(self.path),
+            "config": self.config.to_dict(),
+            "preprocessing": dataclasses.asdict(self.preprocessing),
+            "network": self.network and self.network.to_json(),
+            "method": self.method,
+        }
+
+    def using(self, method: str | None) -> "Model":
+        """The same backbone under one of `METHODS`. None keeps the model as it is."""
+        if method is None:
+            return self
+        require_choice("method", method, METHODS)
+        body, norm = self.learner.backbone, self.learner.norm
+        learner = (
+            compose(method, body, norm)
+            if method in adapters.METHODS
+            else Composed(body, heads.UNTRAINED[method], norm=norm)
+        )
+        return dataclasses.replace(self, learner=learner, method=method)
 
     def tester(
         self, ways: int, predictor: str | None = None, steps: int | None = None, size: int | None = None
@@ -45,3 +128,10 @@ class Model:
             raise UserError("A linear head fits only its training image size: use the nil predictor.")
         jax.eval_shape(lambda params: learner.head.start(params, ways), self.variables["params"]["head"])
         return learner
+
+    def calibrated(self, tester: Composed) -> Calibrated:
+        """Logits under the head that a run was trained with are on a sensible scale already."""
+        if self.method is None and tester.head.name == self.learner.head.name:
+            return Calibrated(tester)
+        is_transformer = self.network is not None and isinstance(self.network.architecture, ViT)
+        return Calibrated(tester, TRANSFORMER_LAW if is_transformer else CONVOLUTIONAL_LAW)

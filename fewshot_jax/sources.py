@@ -39,7 +39,7 @@ def resized(preprocessing: Preprocessing, size: int | None) -> Preprocessing:
     if size is None:
         return preprocessing
     if size < SMALLEST_IMAGE:
-        raise UserError(f"The image size is {size}, but conv4 needs at least {SMALLEST_IMAGE}.")
+        raise UserError(f"The image size is {size}, but the backbones need at least {SMALLEST_IMAGE}.")
     return dataclasses.replace(preprocessing, size=size)
 
 

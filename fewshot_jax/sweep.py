@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import jax
 
 from fewshot_jax import heads, sources
+from fewshot_jax.analysis.calibration import Reliability
 from fewshot_jax.config import build_shape
 from fewshot_jax.data import Dataset, Preprocessing, load_dataset, native_size
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import EpisodeShape, Fixed
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.evaluation import Embedded, evaluate_all
+from fewshot_jax.learner import Learner
 from fewshot_jax.methods import Composed
 from fewshot_jax.model import Model
 
@@ -38,6 +40,7 @@ class Grid:
     seed: int | None = None
     split: str = "test"
     image_size: int | str | None = None  # Or "native", for each dataset's own.
+    calibrate: bool | None = None  # By default only where the model's method is not a trained one.
 
 
 class _Batch(NamedTuple):
@@ -49,11 +52,17 @@ class _Batch(NamedTuple):
     tasks: int
     seed: int
     learners: tuple[Composed, ...]
+    scored: tuple[Learner, ...]  # The same, calibrated if they are to be.
     variable_shapes: tuple[tuple[str, tuple[int, ...]], ...]
 
 
 def sweep(models: Sequence[Model], grid: Grid) -> Iterator[dict[str, Any]]:
     """Yields one row per cell that the models can do. Every cell is checked before the first is run."""
+    return (row for row, _ in cells(models, grid))
+
+
+def cells(models: Sequence[Model], grid: Grid) -> Iterator[tuple[dict[str, Any], Reliability]]:
+    """The rows of `sweep`, each with its reliability curve."""
     for predictor in grid.predictors:
         require_choice("predictor", predictor, PREDICTORS)
     batches: dict[_Batch, list[Model]] = {}
@@ -80,17 +89,24 @@ def sweep(models: Sequence[Model], grid: Grid) -> Iterator[dict[str, Any]]:
     for batch, members, dataset, episodes in planned:
         checkpoints = [model.variables for model in members]
         scores = evaluate_all(
-            batch.learners, checkpoints, episodes, batch.tasks, batch.seed, embedded=embedded[dataset]
+            batch.scored,
+            checkpoints,
+            episodes,
+            batch.tasks,
+            batch.seed,
+            embedded=embedded[dataset],
+            bins=True,
         )
         for model, per_learner in zip(members, scores, strict=True):
             for learner, score in zip(batch.learners, per_learner, strict=True):
                 data, task = sources.describe([dataset]), model.config.task
-                yield {
-                    "method": model.config.method.name,
+                reliability = Reliability.pooled(score["bins"].per_task)
+                row = {
+                    "method": model.method or model.config.method.name,
                     "predictor": learner.head.name,
                     "test_steps": learner.steps,
                     "dataset": data["dataset"],
-                    "train_shots": "variable" if task.variable else task.shots,
+                    "train_shots": ("variable" if task.variable else task.shots) if model.step else "",
                     "test_shots": getattr(batch.shape, "shots", "variable"),
                     "test_ways": getattr(batch.shape, "ways", "variable"),
                     "accuracy": round(100 * score["accuracy"].mean, 2),
@@ -106,7 +122,11 @@ def sweep(models: Sequence[Model], grid: Grid) -> Iterator[dict[str, Any]]:
                     "edition": data["edition"],
                     "fingerprint": data["fingerprint"],
                     "workdir": os.fspath(model.path),
+                    "nll": round(score["loss"].mean, 4),
+                    "ece": round(reliability.ece, 4),
+                    "calibrated": batch.scored != batch.learners,
                 }
+                yield row, reliability
 
 
 def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch]:
@@ -124,7 +144,11 @@ def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch
     )
     settings = list(itertools.product([*grid.predictors] or (None,), [*grid.steps] or (None,)))
 
-    for name in dict.fromkeys(grid.datasets or sources.parse_names(config.data.test or config.data.name)):
+    calibrate = model.method is not None if grid.calibrate is None else grid.calibrate
+    if not (names := grid.datasets or sources.parse_names(config.data.test or config.data.name)):
+        raise UserError(f"{model.path} has no dataset of its own: name some with --datasets.")
+
+    for name in dict.fromkeys(names):
         size = native_size(name) if grid.image_size == "native" else grid.image_size
         assert not isinstance(size, str)
         preprocessing = sources.resized(model.preprocessing, size)
@@ -136,4 +160,7 @@ def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch
                 except UserError as error:
                     skipped[f"{config.method.name}: {error}"] = None
             if learners:
-                yield _Batch(name, preprocessing, shape, tasks, seed, tuple(learners), variable_shapes)
+                scored = tuple(map(model.calibrated, learners) if calibrate else learners)
+                yield _Batch(
+                    name, preprocessing, shape, tasks, seed, tuple(learners), scored, variable_shapes
+                )

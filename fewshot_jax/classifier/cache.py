@@ -37,5 +37,6 @@ class EmbeddingCache:
                 yield database
         except (OSError, sqlite3.Error, ValueError) as error:
             raise UserError(
-                f"Cannot use the cache {self.path} ({error}): delete it, or set FEWSHOT_CACHE_DIR to another folder."
+                f"Cannot use the cache {self.path} ({error}): delete it, or set FEWSHOT_CACHE_DIR to "
+                "another folder."
             ) from error

@@ -48,7 +48,7 @@ def check_file_size(size: int, name: str) -> None:
 
 
 def decode(content: bytes | np.ndarray | Image.Image, name: str) -> Image.Image:
-    """Returns a file's bytes, uint8 pixels or an open image as an upright sRGB picture on a white background."""
+    """Returns a file's bytes, uint8 pixels or an open image as an upright sRGB picture on white."""
     if isinstance(content, np.ndarray):
         return _to_rgb(Image.fromarray(content))
     try:

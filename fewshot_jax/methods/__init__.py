@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fewshot_jax.methods import conditioned, learned_updates, meta_gradients, paper
+from fewshot_jax.methods import adapters, conditioned, learned_updates, meta_gradients, paper
 from fewshot_jax.methods.composed import Composed
 from fewshot_jax.methods.paper import anil, boil, boil4, maml, npmaml, npmaml4, protonet, unicorn_maml
 
@@ -11,6 +11,7 @@ METHODS: dict[str, Callable[..., Composed]] = {
     **meta_gradients.METHODS,
     **learned_updates.METHODS,
     **conditioned.METHODS,
+    **adapters.METHODS,
 }
 
 __all__ = [

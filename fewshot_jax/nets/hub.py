@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,25 @@ import safetensors.numpy
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets import torch_layouts
 from fewshot_jax.nets.backbone import Backbone, Tree
-from fewshot_jax.nets.pretrained import Pretrained
+from fewshot_jax.nets.network import Pretrained
 
 WEIGHTS = "model.safetensors"
+_PROCESSOR = "preprocessor_config.json"
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+
+
+class UnknownModel(UserError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name!r} is not a folder or a model on the Hugging Face Hub: check the name.")
 
 
 def pretrained(name: str, blocks: int = 1) -> Backbone:
     """The named network with its weights. Only `penult`, its last `blocks` blocks, can adapt or train."""
     return describe(name).backbone(blocks, Weights(name))
+
+
+def holds_network(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (WEIGHTS, _PROCESSOR, "pytorch_model.bin"))
 
 
 def describe(name: str) -> Pretrained:
@@ -45,9 +57,7 @@ class Weights:
 
 def _layout(name: str) -> torch_layouts.Layout:
     try:
-        return torch_layouts.read_layout(
-            _json(name, "config.json"), lambda: _json(name, "preprocessor_config.json")
-        )
+        return torch_layouts.read_layout(_json(name, "config.json"), lambda: _json(name, _PROCESSOR))
     except torch_layouts.Unsupported as what:
         raise UserError(f"{name} is {what}: choose {torch_layouts.SUPPORTED}.") from None
     except KeyError as error:
@@ -71,7 +81,9 @@ def _file(name: str, file: str) -> Path:
             )
         return folder / file
 
-    import huggingface_hub as hub
+    if not _HUB_NAME.fullmatch(name):
+        raise UnknownModel(name)
+    import huggingface_hub as hub  # Only here, as it is slow to import.
     from huggingface_hub import errors
 
     try:
@@ -79,15 +91,9 @@ def _file(name: str, file: str) -> Path:
         return Path(cached if isinstance(cached, str) else hub.hf_hub_download(name, file))
     except errors.RemoteEntryNotFoundError as error:
         raise UserError(f"{name} has no {file} on the Hugging Face Hub: choose another model.") from error
-    except (errors.HFValidationError, errors.HfHubHTTPError) as error:
-        raise UnknownModel(
-            f"{name!r} is not a folder, and the Hugging Face Hub offers no such model"
-        ) from error
-    except (OSError, hub.utils.httpx.HTTPError) as error:
+    except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
+        raise UnknownModel(name) from error
+    except (OSError, errors.HTTPError) as error:
         raise UserError(
             f"Cannot download {name}: check the name and the network, or give a folder of its files."
         ) from error
-
-
-class UnknownModel(UserError):
-    """The name is neither a folder nor a model that the Hub gives out."""

@@ -1,6 +1,7 @@
 """A user's own Flax module as a backbone."""
 
 import runpy
+from collections.abc import Callable
 from pathlib import Path
 
 import flax.linen as nn
@@ -41,7 +42,7 @@ def from_module(module: nn.Module, blocks: int = 1) -> Backbone:
 
 
 class _Layers(nn.Module):
-    layers: tuple[nn.Module, ...]
+    layers: tuple[Callable[..., jax.Array], ...]
 
     def __call__(self, inputs: jax.Array, mask: jax.Array | None) -> jax.Array:
         for layer in self.layers:

@@ -12,14 +12,12 @@ from fewshot_jax.nets.convolution import convolve, windows
 
 @dataclasses.dataclass(frozen=True)
 class ResNet:
-    """An architecture, whose methods run inside a compact module. Its feature is the mean of the last block's maps."""
+    """An architecture. Its methods run inside a compact module."""
 
     stem: int
     widths: tuple[int, ...]  # Each stage's output channels.
     depths: tuple[int, ...]
     bottleneck: bool
-
-    smallest_image = 32
 
     @property
     def blocks(self) -> list[tuple[int, int]]:

@@ -10,8 +10,8 @@ from PIL import Image
 
 from fewshot_jax.data.dataset import Preprocessing
 from fewshot_jax.nets.backbone import Tree
+from fewshot_jax.nets.network import Pretrained
 from fewshot_jax.nets.norm import EPSILON
-from fewshot_jax.nets.pretrained import Pretrained
 from fewshot_jax.nets.resnet import ResNet
 from fewshot_jax.nets.vit import ViT
 
@@ -137,8 +137,8 @@ def _vit_params(vit: ViT, tensors: Tensors) -> Tree:
 
 
 def _transformers_resnet(config: Json) -> tuple[ResNet, Callable[[Tensors], Tree]]:
-    sizes = (tuple(config[key]) for key in ("hidden_sizes", "depths"))
-    resnet = ResNet(config["embedding_size"], *sizes, bottleneck=config["layer_type"] == "bottleneck")
+    widths, depths = tuple(config["hidden_sizes"]), tuple(config["depths"])
+    resnet = ResNet(config["embedding_size"], widths, depths, bottleneck=config["layer_type"] == "bottleneck")
 
     def names(block: tuple[int, int] | None, layer: int | None) -> tuple[str, str]:
         prefix = "embedder.embedder"

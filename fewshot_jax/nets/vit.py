@@ -12,7 +12,7 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True)
 class ViT:
-    """An architecture, whose methods run inside a compact module. Its feature is the class token after the last normalisation."""
+    """An architecture. Its methods run inside a compact module."""
 
     width: int
     depth: int
@@ -23,10 +23,6 @@ class ViT:
     epsilon: float
     layer_scale: bool = False
     gated: bool = False  # SwiGLU in place of GELU.
-
-    @property
-    def smallest_image(self) -> int:
-        return self.patch
 
     def enter(self, images: jax.Array) -> jax.Array:
         return Tokens(self, name="stem")(images)
@@ -47,7 +43,8 @@ class LayerNorm(nn.Module):
     def __call__(self, tokens: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, tokens.shape[-1:])
         shift = self.param("shift", nn.initializers.zeros, tokens.shape[-1:])
-        return jax.nn.standardize(tokens, epsilon=self.epsilon, algorithm="stable") * scale + shift
+        standard = jax.nn.standardize(tokens, epsilon=self.epsilon, algorithm="stable")  # type: ignore[call-arg]
+        return standard * scale + shift
 
 
 class Tokens(nn.Module):

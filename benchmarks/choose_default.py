@@ -1,0 +1,210 @@
+"""Chooses `predict`'s head and calibration on validation classes, or tests the ones in the library.
+
+python -m benchmarks.choose_default --split=val     # copy the choices that it prints into the library,
+python -m benchmarks.choose_default --split=test    # and only then run this
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.optimize
+import scipy.special
+from absl import flags
+from tabulate import tabulate
+
+from benchmarks import features
+from experiments.command import run
+from experiments.csv_file import write_csv
+from fewshot_jax import heads
+from fewshot_jax.analysis.calibration import Reliability
+from fewshot_jax.calibrated import Calibrated, Law
+from fewshot_jax.classifier.review import review
+from fewshot_jax.data import Dataset
+from fewshot_jax.data.episodes import Episodes
+from fewshot_jax.data.sampling import Classes, Fixed
+from fewshot_jax.evaluation import evaluate_all
+from fewshot_jax.learner import Learner, Variables
+from fewshot_jax.methods import Composed
+from fewshot_jax.model import DEFAULT, Model
+from fewshot_jax.nets import Backbone
+from fewshot_jax.runtime import tune_process
+from fewshot_jax.task import Examples, Task
+
+SPLIT = flags.DEFINE_enum("split", "val", ["val", "test"], "Which classes.")
+MODEL = flags.DEFINE_string("model", DEFAULT, "The pretrained backbone.")
+
+Row = dict[str, Any]
+
+_RESULTS = Path(__file__).parents[1] / "results"
+_NO_WEIGHTS: Variables = {"params": {"head": {}}, "statistics": {}}
+_KEY = np.zeros(2, np.uint32)
+_VALIDATION_TASKS, _TEST_TASKS = 300, 1000
+_CANDIDATES = (
+    heads.Prototypes(),
+    heads.Cosine(),
+    *(heads.Logistic(c) for c in (1.0, 10.0)),
+    *(heads.ShrinkageLDA(whitening) for whitening in (0.0, 10.0, 30.0, 100.0)),
+)
+_DOUBTS = (0.0, 0.125, 0.25, 0.5)
+_THRESHOLDS = (0.5, 0.8, 0.9)
+
+
+@dataclasses.dataclass(frozen=True)
+class Uneven(Fixed):
+    """Five classes with 1, 1, 3, 5 and 10 examples."""
+
+    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+        task = super().draw(key, classes, largest_class)
+        member = task.support.membership
+        mask = (member & (member.cumsum(axis=0) <= np.array([1, 1, 3, 5, 10]))).any(axis=1)
+        return Task(dataclasses.replace(task.support, mask=mask), task.query)
+
+
+_SHAPES = {"1": Fixed(5, 1, 15), "5": Fixed(5, 5, 15), "1-10": Uneven(5, 10, 10)}
+
+
+def on_features(head: heads.Head) -> Composed:
+    return Composed(Backbone.of(), head)
+
+
+def compare(
+    learners: dict[str, Learner], datasets: Sequence[Dataset], split: str, tasks: int
+) -> Iterator[Row]:
+    """Each learner on the same episodes. Its lead is the paired difference from the first."""
+    for dataset, (shots, shape) in itertools.product(datasets, _SHAPES.items()):
+        episodes = Episodes(dataset, split, shape)
+        [scores] = evaluate_all(list(learners.values()), [_NO_WEIGHTS], episodes, tasks, bins=True)
+        for name, score in zip(learners, scores, strict=True):
+            lead = score["accuracy"] - scores[0]["accuracy"]
+            percents = (score["accuracy"].mean, score["accuracy"].ci95, lead.mean, lead.ci95)
+            yield {
+                "dataset": dataset.name,
+                "shots": shots,
+                "tasks": tasks,
+                "head": name,
+                **dict(
+                    zip(
+                        ("accuracy", "ci95", "lead", "lead_ci95"),
+                        np.round(100 * np.array(percents), 2),
+                        strict=True,
+                    )
+                ),
+                "nll": round(score["loss"].mean, 4),
+                "ece": round(Reliability.pooled(score["bins"].per_task).ece, 4),
+            }
+
+
+def fit_law(head: heads.Head, datasets: Sequence[Dataset]) -> Law:
+    """The gap and power with the least cross-entropy at 1 and 5 shots."""
+
+    @jax.jit
+    @jax.vmap
+    def measure(task: Task) -> tuple[jax.Array, jax.Array]:
+        """The queries' logits at a gap of 1, less those of their own classes, and the odds."""
+        fitted = head.fit({}, task.support)
+        flat, linear = (
+            Law(1, power, 0).scale(task.support, head.apply(fitted, task.support.inputs)) for power in (0, 1)
+        )
+        logits = flat * head.apply(fitted, task.query.inputs)
+        return logits - logits.sum(axis=1, where=task.query.membership, keepdims=True), linear / flat
+
+    drawn = (
+        Episodes(each, "val", _SHAPES[shots]).tasks(0, 0, _VALIDATION_TASKS)
+        for each in datasets
+        for shots in "15"
+    )
+    logits, odds = (np.concatenate(parts, dtype=float) for parts in zip(*map(measure, drawn), strict=True))
+
+    def loss(point: np.ndarray) -> float:
+        return scipy.special.logsumexp(point[0] * odds[:, None, None] ** point[1] * logits, axis=-1).mean()
+
+    gap, power = scipy.optimize.minimize(loss, [10, 0], method="Nelder-Mead", options={"xatol": 0.005}).x
+    return Law(round(float(gap), 1), round(float(power), 2), 0.0)
+
+
+def safeguards(learner: Calibrated, datasets: Sequence[Dataset]) -> Iterator[Row]:
+    """At 5 ways and 5 shots: how often a wrong label is named, and how often a threshold abstains."""
+
+    @jax.jit
+    def solve(support: Examples, queries: jax.Array) -> Any:
+        adapted, held_out = learner.adapt_and_judge(_NO_WEIGHTS, support, _KEY)
+        return held_out, jax.nn.softmax(learner.predict(adapted, queries)).max(axis=1)
+
+    for dataset in datasets:
+        tasks, found = Episodes(dataset, "val", Fixed(6, 5, 10)).tasks(0, 0, _VALIDATION_TASKS), []
+        for index in range(_VALIDATION_TASKS):
+            task = jax.tree.map(lambda leaf, index=index: leaf[index], tasks)
+            inputs, targets = (
+                each[task.support.targets < 5] for each in (task.support.inputs, task.support.targets)
+            )
+            wrong, is_known = np.append((targets[0] + 1) % 5, targets[1:]), task.query.targets < 5
+            held_out, confidence = jax.device_get(solve(Examples(inputs, targets, ways=5), task.query.inputs))
+            spoiled, _ = jax.device_get(solve(Examples(inputs, wrong, ways=5), task.query.inputs))
+            suspects = review(spoiled, wrong, list(range(5)))[1]
+            shares = {
+                "wrong_label_named": any(suspect.row == 0 for suspect in suspects),
+                "right_label_named": len(review(held_out, targets, list(range(5)))[1]) / len(targets),
+            }
+            for threshold in _THRESHOLDS:
+                shares[f"known_below_{threshold}"] = (confidence[is_known] < threshold).mean()
+                shares[f"unknown_below_{threshold}"] = (confidence[~is_known] < threshold).mean()
+            found.append(shares)
+        yield {"dataset": dataset.name} | {
+            key: round(100 * np.mean([each[key] for each in found]), 1) for key in found[0]
+        }
+
+
+def choose(datasets: Sequence[Dataset]) -> list[Row]:
+    def best(rows: list[Row], column: str, sign: int) -> str:
+        return max(
+            {row["head"]: None for row in rows},
+            key=lambda name: sum(sign * row[column] for row in rows if row["head"] == name),
+        )
+
+    candidates = {repr(head): head for head in _CANDIDATES}
+    rows = list(
+        compare(
+            {name: on_features(head) for name, head in candidates.items()}, datasets, "val", _VALIDATION_TASKS
+        )
+    )
+    print("Most accurate:", best(rows, "accuracy", 1))
+    head = heads.ShrinkageLDA()
+    fitted = fit_law(head, datasets)
+    laws = [dataclasses.replace(fitted, doubt=doubt) for doubt in _DOUBTS]
+    learners: dict[str, Learner] = {repr(law): Calibrated(on_features(head), law) for law in laws}
+    calibrated = list(compare(learners, datasets, "val", _VALIDATION_TASKS))
+    print(f"Least cross-entropy for {head}:", best(calibrated, "nll", -1))
+    return rows + calibrated
+
+
+def report(name: str, rows: list[Row]) -> None:
+    print(tabulate(rows, "keys"))
+    write_csv(
+        _RESULTS / f"predict-{name}-{Path(MODEL.value).name}.csv",
+        list(rows[0]),
+        (row.values() for row in rows),
+    )
+
+
+def main(argv: list[str]) -> None:
+    del argv
+    tune_process()
+    model = Model.load(MODEL.value)
+    default = model.calibrated(on_features(model.learner.head))
+    if SPLIT.value == "val":
+        datasets = [features.embedded(sample, model) for sample in features.VALIDATION]
+        report("val", choose(datasets))
+        report("safeguards", list(safeguards(default, datasets)))
+    else:
+        datasets = [features.embedded(sample, model) for sample in features.TEST]
+        learners = {"prototype": on_features(heads.Prototypes()), "default": default}
+        report("test", list(compare(learners, datasets, "test", _TEST_TASKS)))
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,15 @@
+"""FiT: linear discriminant analysis, with FiLM layers that are tuned for each test task.
+
+It is meant for a pretrained backbone: add --config.model.backbone=facebook/dinov2-small.
+"""
+
+from ml_collections import ConfigDict
+
+from fewshot_jax.config import base_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    # Every validation and test task takes many steps, so there are fewer of them.
+    return base_config(
+        "fit", preset, default={"eval.tasks": 200, "eval.validation_tasks": 20, "method.test_steps": 50}
+    )

@@ -1,0 +1,218 @@
+"""The classifier, with scikit-learn's interface."""
+
+import dataclasses
+import functools
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fewshot_jax import heads
+from fewshot_jax.batched import Batched
+from fewshot_jax.calibrated import Calibrated, HeldOut, Scaled
+from fewshot_jax.classifier import pictures, saved
+from fewshot_jax.classifier.embedder import Embedder, stacked
+from fewshot_jax.classifier.review import review
+from fewshot_jax.errors import UserError
+from fewshot_jax.learner import Embedding, Variables
+from fewshot_jax.model import DEFAULT, Model
+from fewshot_jax.nets.norm import STATISTICS
+from fewshot_jax.parallel import Parallel
+from fewshot_jax.task import Examples, Task, to_float
+
+logger = logging.getLogger(__name__)
+
+MAX_SUPPORT = 2000
+
+
+class FewShotClassifier(ClassifierMixin, BaseEstimator):
+    """Classifies images from a few examples of each class. Images are paths, PIL images or arrays.
+
+    Args:
+        model: A Hugging Face name, a folder of weights, a shipped model, a workdir or a `Model`.
+        method: One of `model.METHODS`. By default a workdir uses its own, and a pretrained network `lda`.
+        threshold: `predict` gives None for an image whose confidence is below this.
+        cache: Whether to keep embeddings on disk.
+        backbone: The `FILE.py:NAME` of a workdir that was trained on your own module.
+
+    Attributes:
+        classes_: The labels, in the order of `predict_proba`'s columns.
+        held_out_hits_: For each support image that shares its class, whether it is labelled rightly when
+            left out. Their mean estimates the accuracy.
+        folds_: In how many turns they were left out. With as many as there are images, it was one at a time.
+        suspects_: The support images that look mislabelled, the likeliest first.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Model = DEFAULT,
+        method: str | None = None,
+        threshold: float = 0.0,
+        cache: bool = True,
+        backbone: str | None = None,
+    ) -> None:
+        self.model, self.method, self.threshold, self.cache, self.backbone = (
+            model,
+            method,
+            threshold,
+            cache,
+            backbone,
+        )
+
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        images = pictures.as_list(X)
+        classes, targets = _encode(y, len(images))
+        if not 0 <= self.threshold <= 1:
+            raise UserError(f"The threshold is {self.threshold}, but must be from 0 to 1.")
+        model = (
+            self.model if isinstance(self.model, Model) else Model.load(self.model, backbone=self.backbone)
+        )
+        model = _able_to_tell(model.using(self.method), len(classes))
+        embedding, learner = _stages(model)
+        embedder = Embedder(embedding, model.variables, model.preprocessing, self.cache)
+
+        support = Examples(embedder.all(images, "Examples"), targets, ways=len(classes))  # type: ignore[arg-type]
+        adapted, held_out = jax.device_get(_adapt(learner, model.variables, support))
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(adapted)):
+            raise UserError("This model's steps diverge on these examples: use the lda method.")
+        self._keep(model, embedder, learner, adapted, classes)
+        self._examples, self.folds_ = len(targets), learner.folds(support)
+        self.held_out_hits_, self.suspects_ = review(held_out, targets, classes.tolist())
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """[images, classes]. An unreadable image is an error."""
+        return stacked(list(self.stream_proba(X))).reshape(-1, len(self.classes_))
+
+    def stream_proba(self, X: Any) -> Iterator[np.ndarray | UserError]:
+        """Yields each image's probabilities in turn, or the reason why it cannot be read."""
+        check_is_fitted(self)
+        for window in self._embedder.windows(pictures.as_list(X), "Images"):
+            readable = [each for each in window if isinstance(each, np.ndarray)]
+            found = iter(self._probabilities(np.stack(readable)) if readable else ())
+            yield from (each if isinstance(each, UserError) else next(found) for each in window)
+
+    def predict(self, X: Any) -> np.ndarray:
+        probabilities = self.predict_proba(X)
+        labels = self.classes_[probabilities.argmax(axis=1)]
+        if not self.threshold:
+            return labels
+        labels = labels.astype(object)
+        labels[probabilities.max(axis=1) < self.threshold] = None
+        return labels
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy. An image that the threshold leaves unlabelled is right only if its label is None."""
+        labels = self.predict(X)
+        if np.shape(y) != labels.shape:
+            raise UserError(
+                f"The labels have shape {np.shape(y)}: give one for each of the {len(labels)} images."
+            )
+        return float(np.average(labels == np.asarray(y), weights=sample_weight))  # type: ignore[arg-type]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file that holds the backbone too, so it needs no support image and no download."""
+        check_is_fitted(self)
+        description = {
+            "classes": self.classes_.tolist(),
+            "threshold": float(self.threshold),
+            "examples": self._examples,
+        }
+        saved.write(
+            path, description | self._model.record(), (_embedding_variables(self._model), self._adapted)
+        )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], cache: bool = True, backbone: str | None = None) -> Self:
+        """Opens what `save` wrote, ready to predict."""
+        description, arrays = saved.read(path)
+        model, classes = Model.from_record(description, backbone), np.array(description["classes"])
+        shapes = jax.eval_shape(functools.partial(_blank, model, description["examples"], len(classes)))
+        variables, adapted = saved.fill(shapes, arrays)
+        model = dataclasses.replace(model, path=Path(description["name"]), variables=variables)
+        embedding, learner = _stages(model)
+        self = cls(description["name"], model.method, description["threshold"], cache, backbone)
+        self._keep(
+            model, Embedder(embedding, variables, model.preprocessing, cache), learner, adapted, classes
+        )
+        self._examples = description["examples"]
+        return self
+
+    def _keep(
+        self, model: Model, embedder: Embedder, learner: Calibrated, adapted: Scaled, classes: np.ndarray
+    ) -> None:
+        self._model, self._embedder, self._adapted, self.classes_ = model, embedder, adapted, classes
+        self._probabilities = Batched(_Probabilities(learner), adapted, Parallel.create())
+
+
+@dataclasses.dataclass(frozen=True)
+class _Probabilities:
+    learner: Calibrated
+
+    def __call__(self, adapted: Scaled, inputs: jax.Array) -> jax.Array:
+        return jax.nn.softmax(self.learner.predict(adapted, inputs))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _adapt(learner: Calibrated, variables: Variables, support: Examples) -> tuple[Scaled, HeldOut | None]:
+    return learner.adapt_and_judge(
+        variables, support.with_inputs(to_float(support.inputs)), jax.random.key(0)
+    )
+
+
+def _encode(labels: ArrayLike, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The classes, and each label's index among them."""
+    labels = np.asarray(labels)
+    if labels.shape != (count,):
+        raise UserError(f"The labels have shape {labels.shape}: give one for each of the {count} images.")
+    if any(label is None or label != label for label in labels.tolist()):
+        raise UserError("A label is missing: fill it in, or leave its image out.")
+    classes, targets = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise UserError(f"The support set has {len(classes)} class: give examples of at least two.")
+    if count > MAX_SUPPORT:
+        raise UserError(f"The support set has {count} images: give at most {MAX_SUPPORT}.")
+    return classes, targets.astype(np.int32)
+
+
+def _able_to_tell(model: Model, ways: int) -> Model:
+    try:
+        model.tester(ways)
+    except UserError:
+        logger.info("The linear head has too few outputs, so the nearest class by cosine answers.")
+        return model.using(heads.Cosine.name)
+    return model
+
+
+def _stages(model: Model) -> tuple[Embedding | None, Calibrated]:
+    """What runs once per image, if anything can, and the learner that follows. It is never transductive."""
+    tester = model.learner.for_testing()
+    learner = model.calibrated(dataclasses.replace(tester, norm="support") if tester.transductive else tester)
+    return learner.split_embedding() or (None, learner)
+
+
+def _embedding_variables(model: Model) -> Variables:
+    """The variables of the components that run once per image. What was adapted holds the others."""
+    rest = _stages(model)[1].learner.backbone.names
+    names = [name for name in model.learner.backbone.names if name not in rest]
+    return {
+        kind: {name: model.variables[kind].get(name, {}) for name in names} for kind in ("params", STATISTICS)
+    }
+
+
+def _blank(model: Model, examples: int, ways: int) -> tuple[Variables, Scaled]:
+    """What `save` stores, for its shapes."""
+    (embedding, learner), key = _stages(model), jax.random.key(0)
+    images = jax.numpy.zeros((examples, *model.preprocessing.shape))
+    support = Examples(images, jax.numpy.zeros(examples, np.int32), ways=ways)
+    variables = model.learner.init(key, Task(support, support))
+    support = support.with_inputs(embedding(variables, images) if embedding else images)
+    adapted = learner.adapt_by_law(variables, support, key)
+    return _embedding_variables(dataclasses.replace(model, variables=variables)), adapted

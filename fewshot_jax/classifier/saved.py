@@ -1,0 +1,56 @@
+"""A classifier's file: safetensors, with a JSON description in its header. Reading it runs no code."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from fewshot_jax.data.storage import atomic
+from fewshot_jax.errors import UserError
+
+FORMAT = 1
+_KEY = "fewshot_jax"
+
+
+def write(path: str | os.PathLike[str], description: dict[str, Any], arrays: Any) -> None:
+    named = {
+        jax.tree_util.keystr(key): np.array(leaf, order="C")
+        for key, leaf in jax.tree.leaves_with_path(arrays)
+    }
+    header = {_KEY: json.dumps({"format": FORMAT} | description)}
+    try:
+        with atomic(Path(path).expanduser()) as partial:
+            partial.write_bytes(safetensors.numpy.save(named, header))
+    except OSError as error:
+        raise UserError(f"Cannot write {path} ({error.strerror}): choose another place.") from error
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The description, and the arrays by their paths."""
+    try:
+        with safetensors.safe_open(Path(path).expanduser(), "numpy") as file:
+            description = json.loads((file.metadata() or {})[_KEY])
+            if description["format"] <= FORMAT:
+                return description, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+        raise UserError(
+            f"{path} is not a whole saved classifier: check the path, or save it again."
+        ) from error
+    raise UserError(f"{path} was written by a newer fewshot-jax: upgrade to open it.")
+
+
+def fill(shapes: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The tree that `write` stored, given its shapes."""
+
+    def stored(key: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> np.ndarray:
+        array = arrays.get(name := jax.tree_util.keystr(key))
+        if array is None or array.shape != like.shape:
+            raise UserError(f"The saved classifier's {name} does not fit its model: fit it again.")
+        return array
+
+    return jax.tree.map_with_path(stored, shapes)
