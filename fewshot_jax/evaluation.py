@@ -141,7 +141,7 @@ def _score(
     checkpoints: Sequence[Variables],
     take: Take,
 ) -> list[list[Scores]]:
-    stacked = parallel.stack(checkpoints)
+    stacked = parallel.stack([(variables, 0) for variables in checkpoints])  # A learner may have no variable.
     tasks, examples = len(rows.query.targets), rows.support.targets.shape[1] + rows.query.targets.shape[1]
     size = _batch_size(parallel, take, examples, min(_MOST_TASKS, math.ceil(tasks / parallel.devices)))
     order = np.argsort(padded_share(rows), kind="stable")  # Tasks of a size go together.
@@ -172,7 +172,7 @@ def _score(
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _solve(
-    learners: tuple[Learner, ...], parallel: Parallel, bins: bool, checkpoints: Variables, batch: Any
+    learners: tuple[Learner, ...], parallel: Parallel, bins: bool, checkpoints: Any, batch: Any
 ) -> Any:
     """For each learner, its metrics [tasks, checkpoints]. The compiler merges what learners share."""
 
@@ -182,11 +182,11 @@ def _solve(
         adapted = learner.adapt(variables, task.support, key)
         return score_with_bins(learner.predict(adapted, task.query.inputs, task.query.mask), task.query)
 
-    def on_device(checkpoints: Variables, batch: Any) -> list[Metrics]:
+    def on_device(checkpoints: Any, batch: Any) -> list[Metrics]:
         def solve(task: Task, numbers: tuple[jax.Array, jax.Array]) -> list[Metrics]:
             task, key = as_floats(task), jax.random.fold_in(jax.random.key(numbers[0]), numbers[1])
             return parallel.map(
-                lambda variables: [score(one, variables, task, key) for one in learners], checkpoints
+                lambda variables, _: [score(one, variables, task, key) for one in learners], *checkpoints
             )
 
         return parallel.gather(parallel.map(solve, *batch))

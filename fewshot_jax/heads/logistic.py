@@ -20,7 +20,7 @@ _TOLERANCE = 1e-4  # of the mean loss's gradient
 class Logistic(Head):
     """Minimises `c` times the summed cross-entropy plus half the kernel's squared norm, by L-BFGS.
 
-    No gradient passes through the solution.
+    Every class weighs the same, however many examples it has. No gradient passes through the solution.
     """
 
     name = "logistic"
@@ -29,14 +29,15 @@ class Logistic(Head):
     def fit(self, weights: Any, support: Examples) -> Weights:
         assert support.ways is not None
         features, solver = jax.lax.stop_gradient(support.inputs), optax.lbfgs()
+        shares = (
+            support.membership @ (1 / jnp.maximum(support.membership.sum(axis=0), 1)) / support.present.sum()
+        )
 
         def loss(weights: Weights) -> jax.Array:
-            logits = self.apply(weights, features)
-            losses = optax.softmax_cross_entropy_with_integer_labels(
-                logits, support.targets, where=support.present
-            )
+            logits = jnp.where(support.present, self.apply(weights, features), -1e30)
+            losses = optax.softmax_cross_entropy_with_integer_labels(logits, support.targets)
             penalty = jnp.square(weights["kernel"]).sum() / (2 * self.c)
-            return (losses.sum(where=support.kept) + penalty) / support.kept.sum()
+            return losses @ shares + penalty / support.kept.sum()
 
         def step(carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
             weights, state = carry

@@ -1,0 +1,162 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from PIL import Image
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import cross_val_score
+
+from fewshot_jax import FewShotClassifier
+from fewshot_jax.classifier.embedder import Embedder
+from fewshot_jax.data import storage
+from tests.data.samples import encode, refused
+from tests.networks import swatch, swatches, tiny_dinov2
+
+pytestmark = pytest.mark.xdist_group("classifier")
+
+QUERIES, ANSWERS = swatches([4, 4, 4], first=100)
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    return tiny_dinov2(tmp_path_factory.mktemp("network"))
+
+
+@pytest.fixture(scope="module")
+def fitted(network):
+    return FewShotClassifier(network, cache=False).fit(*swatches([1, 3, 8]))
+
+
+def test_it_labels_from_classes_of_any_size(fitted):
+    assert fitted.predict(QUERIES).tolist() == ANSWERS.tolist()
+    assert fitted.classes_.tolist() == ["blue", "green", "red"]
+    assert (fitted.held_out_hits_.tolist(), fitted.folds_, fitted.suspects_) == ([True] * 11, 12, [])
+    assert fitted.predict_proba([]).shape == (0, 3)
+
+
+def test_a_prediction_is_the_same_alone_or_among_others_in_any_order(fitted):
+    images = swatches([70, 70, 70], first=100)[0]
+    together, order = fitted.predict_proba(images), np.random.default_rng(0).permutation(210)
+    np.testing.assert_array_equal(fitted.predict_proba(images[order]), together[order])
+    np.testing.assert_array_equal(fitted.predict_proba(images[-1:]), together[-1:])
+
+
+def test_paths_images_and_arrays_agree(fitted, tmp_path):
+    (path := tmp_path / "one.png").write_bytes(encode(pixels := QUERIES[0]))
+    forms = [
+        pixels,
+        pixels / 255,
+        pixels.astype(int),
+        path,
+        str(path),
+        Image.open(path),
+        Image.open(path).convert("RGBA"),
+    ]
+    assert len(np.unique(fitted.predict_proba(forms), axis=0)) == 1
+
+
+def test_it_works_in_cross_val_score(network):
+    images, labels = swatches([8, 8, 8])
+    numbers = np.unique(labels, return_inverse=True)[1]
+    assert cross_val_score(
+        FewShotClassifier(network), images, numbers, cv=2, error_score="raise"
+    ).tolist() == [1, 1]
+
+
+def test_a_mislabelled_example_is_named(network):
+    images, labels = swatches([4, 4, 4])
+    labels[5] = "red"
+    [suspect] = FewShotClassifier(network).fit(images, labels).suspects_
+    assert suspect[:3] == (5, "red", "green")
+
+
+def test_a_threshold_leaves_doubtful_images_unlabelled(network):
+    classifier = FewShotClassifier(network).fit(*swatches([4, 4, 4]))
+    blend = swatch("red", 50) // 2 + swatch("blue", 50) // 2
+    sure, unsure = classifier.predict_proba([QUERIES[0], blend]).max(axis=1)
+    classifier.set_params(threshold=(sure + unsure) / 2)
+    assert classifier.predict([QUERIES[0], blend]).tolist() == ["red", None]
+    assert classifier.score([QUERIES[0], blend], ["red", "red"]) == 0.5
+
+
+@pytest.mark.parametrize("method", [None, "tsa"])
+def test_a_saved_classifier_needs_nothing_else(tmp_path, method):
+    network = tiny_dinov2(tmp_path / "network")
+    classifier = FewShotClassifier(network, method, cache=False).fit(*swatches([1, 1, 1]))
+    classifier.save(tmp_path / "saved")
+    network.rename(tmp_path / "gone")
+    loaded = FewShotClassifier.load(tmp_path / "saved", cache=False)
+    np.testing.assert_array_equal(loaded.predict_proba(QUERIES), classifier.predict_proba(QUERIES))
+    assert loaded.score(QUERIES, ANSWERS) == 1
+
+
+def test_a_newer_or_damaged_file_is_refused(fitted, tmp_path):
+    safetensors.numpy.save_file({}, path := tmp_path / "saved", {"fewshot_jax": json.dumps({"format": 2})})
+    with refused("newer fewshot-jax"):
+        FewShotClassifier.load(path)
+    fitted.save(path)
+    path.write_bytes(path.read_bytes()[:-1])
+    with refused("not a whole saved classifier"):
+        FewShotClassifier.load(path)
+
+
+def test_the_cache_embeds_only_what_is_new_and_is_never_stale(tmp_path, monkeypatch):
+    embedded, finish = [], Embedder._finish
+
+    def counting(self, prepared):
+        embedded.extend(key for key, _ in prepared if key)
+        return finish(self, prepared)
+
+    def run(**options):
+        embedded.clear()
+        found = (
+            FewShotClassifier(tmp_path / "network", **options).fit(*swatches([1, 1, 1])).predict_proba([path])
+        )
+        return found.tolist(), len(embedded)
+
+    monkeypatch.setattr(Embedder, "_finish", counting)
+    tiny_dinov2(tmp_path / "network")
+    (path := tmp_path / "query.png").write_bytes(encode(QUERIES[0]))
+    first, count = run()
+    assert (count, run()) == (4, (first, 0))
+    path.write_bytes(encode(QUERIES[-1]))
+    assert run() == (run(cache=False)[0], 1)
+    tiny_dinov2(tmp_path / "network", seed=1)
+    assert run() == run(cache=False)
+
+    for file in storage.cache_dir("embeddings").iterdir():
+        file.write_bytes(b"damaged" * 100)
+    with refused("Cannot use the cache .*delete it"):
+        run()
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "message"),
+    [
+        (QUERIES[:2], ["a", "a"], "has 1 class"),
+        (QUERIES[:2], ["a", "b", "c"], "one for each of the 2"),
+        (QUERIES[:2], ["a", None], "label is missing"),
+        (QUERIES[0], ["a", "b"], "even if there is only one"),
+        ("a.png", ["a", "b"], "list of images"),
+        (QUERIES[:2] * 1.0, ["a", "b"], r"images\[0\] is float64 and its values run"),
+        ([QUERIES[0], "missing.png"], ["a", "b"], "Cannot read missing.png"),
+        (["a.png"] * 2001, np.arange(2001), "at most 2000"),
+    ],
+)
+def test_bad_input_is_refused(network, images, labels, message):
+    with refused(message):
+        FewShotClassifier(network, cache=False).fit(images, labels)
+
+
+def test_it_must_be_fitted_first():
+    with pytest.raises(NotFittedError):
+        FewShotClassifier().predict(QUERIES)
+
+
+def test_importing_the_package_imports_no_library():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, fewshot_jax; assert 'numpy' not in sys.modules"], check=True
+    )

@@ -1,0 +1,103 @@
+"""`predict` and `evaluate` on a pretrained network, run as users run them."""
+
+import html.parser
+import http.server
+import threading
+
+import pytest
+from PIL import Image
+
+from tests.data.samples import write
+from tests.experiments.test_commands import fewshot, read_csv
+from tests.networks import swatch_files, tiny_dinov2
+
+MARKUP = "<img src=x onerror=alert(1)>"
+FLAGS = ("predict", "--support=support", "--images=images", "--output=out.csv")
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.texts, self.sources = [], []
+        self.feed(text)
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+    def handle_starttag(self, tag, attributes):
+        self.sources += [value for name, value in attributes if name == "src"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    examples = swatch_files("red", "=red", range(4)) | swatch_files("blue", MARKUP, range(5))
+    write(tmp_path / "support", examples | swatch_files("blue", "=red", [9]))
+    queries = (
+        swatch_files("red", "r", range(20, 23))
+        | swatch_files("blue", "b", [23])
+        | swatch_files("green", "g", [24])
+    )
+    write(tmp_path / "images", queries | {f"{MARKUP}.png": b"not a picture"})
+    tiny_dinov2(tmp_path / "network")
+    return tmp_path
+
+
+def test_predict_writes_labels_a_page_and_a_classifier(folder):
+    output = fewshot(folder, *FLAGS, "--model=network", "--report=out.html", "--save=colours.safetensors")
+    assert "Leave-one-out accuracy: 90% (9 of 10 examples)." in output
+    assert f"Mislabelled? support/=red/9.png looks like '{MARKUP}'" in output
+    assert f"{MARKUP}.png is not a readable image" in output
+    rows = {row["path"].removeprefix("images/"): row for row in read_csv(folder / "out.csv")}
+    assert [rows[path]["label"] for path in ("r/20.png", "b/23.png", f"{MARKUP}.png")] == [
+        "'=red",
+        MARKUP,
+        "",
+    ]
+
+    page = Page((folder / "out.html").read_text())
+    assert {MARKUP, f"{MARKUP}.png"} <= set(page.texts)
+    assert len(page.sources) == 15
+    assert all(source.startswith("data:image/jpeg") for source in page.sources)
+    reds = sorted((path for path in rows if path.startswith("r/")), key=lambda path: rows[path]["confidence"])
+    assert [f"r/{text}" for text in page.texts if f"r/{text}" in rows] == reds
+
+    (folder / "support").rename(folder / "gone")
+    threshold = float(rows["g/24.png"]["confidence"]) + 0.001
+    fewshot(folder, "predict", "--classifier=colours.safetensors", *FLAGS[2:], f"--threshold={threshold}")
+    rows["g/24.png"]["label"] = ""
+    assert read_csv(folder / "out.csv") == list(rows.values())
+
+
+def test_evaluate_reports_calibration(folder):
+    grid = (
+        "--model=network",
+        "--datasets=omniglot",
+        "--tasks=10",
+        "--queries=5",
+        "--predictors=lda,prototype",
+    )
+    fewshot(folder, "evaluate", *grid, "--output=out.csv", "--plot=out.png")
+    rows = read_csv(folder / "out.csv")
+    assert [(row["predictor"], row["calibrated"]) for row in rows] == [("lda", "True"), ("prototype", "True")]
+    assert all(0 < float(row["ece"]) < 1 and float(row["nll"]) > 0 for row in rows)
+    assert Image.open(folder / "out.png").format == "PNG"
+
+
+class NoSuchModel(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(404)
+        self.send_header("X-Error-Code", "RepoNotFound")
+        self.end_headers()
+
+
+def test_a_model_that_cannot_be_had_ends_in_one_line(folder):
+    with http.server.HTTPServer(("127.0.0.1", 0), NoSuchModel) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(folder / "hub")}
+        hub["HF_HUB_CACHE"] = hub["HF_HOME"]
+        [line] = fewshot(folder, *FLAGS, "--model=no/such", status=1, **hub).splitlines()
+        server.shutdown()
+    assert "Unknown model 'no/such'" in line
+    [line] = fewshot(folder, *FLAGS, status=1, HF_HUB_OFFLINE="1", **hub).splitlines()
+    assert "Cannot download facebook/dinov2-small" in line
+    assert not (folder / "out.csv").exists()

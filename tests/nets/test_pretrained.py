@@ -1,0 +1,128 @@
+"""The Linen networks and their preprocessing, against `transformers` on PyTorch."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from PIL import Image
+from sklearn.datasets import load_sample_image
+
+from fewshot_jax.data.images import preprocess
+from fewshot_jax.nets import hub
+from tests.toys import KEY
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+pytestmark = pytest.mark.xdist_group("pytorch")
+
+VIT = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "patch_size": 8, "image_size": 56}
+RESNET = {"embedding_size": 16, "hidden_sizes": [16, 32], "depths": [1, 2]}
+PROCESSORS = {
+    "dinov2": (transformers.BitImageProcessorPil, {"size": {"shortest_edge": 39}, "crop_size": 34}),
+    "vit": (transformers.ViTImageProcessorPil, {"size": 56}),
+    "resnet": (transformers.ConvNextImageProcessorPil, {"size": 34, "crop_pct": 0.9}),
+}
+REAL = ("facebook/dinov2-small", "google/vit-base-patch16-224", "microsoft/resnet-50")
+REAL_TIMM = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")
+
+
+def photographs():
+    china, flower = (Image.fromarray(load_sample_image(name)) for name in ("china.jpg", "flower.jpg"))
+    return [china, flower.transpose(Image.Transpose.ROTATE_90)]
+
+
+def our_features(name):
+    backbone, preprocessing = hub.pretrained(str(name)), hub.describe(str(name)).preprocessing
+    images = np.stack([preprocess(image, preprocessing) for image in photographs()]) / np.float32(255)
+    return jax.jit(lambda images: backbone.apply(*backbone.init(KEY, images)[:2], images))(images)
+
+
+def their_features(model, processor):
+    with torch.no_grad():
+        outputs = model.eval()(processor(photographs(), return_tensors="pt").pixel_values)
+    is_resnet = model.config.model_type == "resnet"
+    return (outputs.pooler_output.flatten(1) if is_resnet else outputs.last_hidden_state[:, 0]).numpy()
+
+
+def timm_features(name):
+    """timm's ResNet and its transform, from their definitions."""
+    functional = torch.nn.functional
+    weights = {
+        k: torch.tensor(v) for k, v in safetensors.numpy.load_file(hub._file(name, hub.WEIGHTS)).items()
+    }
+    options = json.loads(hub._file(name, "config.json").read_text())["pretrained_cfg"]
+    size = options["input_size"][-1]
+    processor = transformers.BitImageProcessorPil(
+        size={"shortest_edge": int(size / options["crop_pct"])},
+        crop_size=size,
+        image_mean=options["mean"],
+        image_std=options["std"],
+    )
+
+    def layer(maps, conv, norm, stride=1):
+        kernel = weights[f"{conv}.weight"]
+        maps = functional.conv2d(maps, kernel, stride=stride, padding=kernel.shape[-1] // 2)
+        return functional.batch_norm(
+            maps, *(weights[f"{norm}.{x}"] for x in ("running_mean", "running_var", "weight", "bias"))
+        )
+
+    maps = layer(processor(photographs(), return_tensors="pt").pixel_values, "conv1", "bn1", 2)
+    maps = functional.max_pool2d(maps.relu(), 3, 2, 1)
+    for block in sorted({key[:8] for key in weights if key.startswith("layer")}):
+        stride, count = 1 + (block[-1] == "0" and block[5] != "1"), 2 + (f"{block}.conv3.weight" in weights)
+        branch = maps
+        for i in range(1, count + 1):
+            branch = layer(
+                branch.relu(), f"{block}.conv{i}", f"{block}.bn{i}", stride if i == count - 1 else 1
+            )
+        if f"{block}.downsample.0.weight" in weights:
+            maps = layer(maps, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+        maps = (maps + branch).relu()
+    return maps.mean((2, 3)).numpy()
+
+
+def assert_same_features(name, expected):
+    error = np.linalg.norm(our_features(name) - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    print(f"{name}: relative error {error.max():.1e}")
+    assert error.max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        transformers.Dinov2Config(**VIT),
+        transformers.Dinov2Config(**VIT, use_swiglu_ffn=True),
+        transformers.ViTConfig(**VIT, intermediate_size=40),
+        transformers.ResNetConfig(**RESNET, layer_type="basic"),
+        transformers.ResNetConfig(**RESNET, layer_type="bottleneck"),
+    ],
+    ids=["dinov2", "dinov2-giant", "vit", "resnet-basic", "resnet-bottleneck"],
+)
+def test_small_random_networks_match(tmp_path, config):
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(config)
+    for name, tensor in model.state_dict().items():
+        if tensor.is_floating_point():
+            tensor.uniform_(0.5, 1.5) if name.endswith("running_var") else tensor.normal_(0.03, 0.3)
+    kind, options = PROCESSORS[config.model_type]
+    model.save_pretrained(tmp_path)
+    kind(**options).save_pretrained(tmp_path)
+    assert_same_features(tmp_path, their_features(model, kind(**options)))
+
+
+@pytest.fixture(scope="module", params=REAL + REAL_TIMM)
+def downloaded(request):
+    """Its scope sets it up before the network is cut off."""
+    name = request.param
+    if name in REAL_TIMM:
+        return name, timm_features(name)
+    model = transformers.AutoModel.from_pretrained(name)
+    return name, their_features(model, PROCESSORS[model.config.model_type][0].from_pretrained(name))
+
+
+@pytest.mark.slow
+def test_published_networks_match(downloaded):
+    assert_same_features(*downloaded)
