@@ -18,7 +18,7 @@ from fewshot_jax.errors import UserError
 
 # Every tuned form keeps its heap. The others add one thing to that.
 TUNED_FORMS = ("allocator", "threads", "compile", "vmap")
-_KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36), "MALLOC_ARENA_MAX": "1"}
+KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36), "MALLOC_ARENA_MAX": "1"}
 _SECONDS_PER_TURN = 0.5
 _HOPELESS = 1.4  # A tuned form this much slower than the best gets no more turns.
 # Rounding flips a few ReLUs and pooling winners, and each inner step magnifies that.
@@ -29,7 +29,7 @@ class _Worker:
     def __init__(self, case: Case, form: str, folder: Path) -> None:
         module = "benchmarks.jax_side" if form == "jax" else "benchmarks.torch_side"
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}  # Compile from cold.
-        environment |= _KEEP_HEAP if form in (*TUNED_FORMS, "float64") else {}
+        environment |= KEEP_HEAP if form in (*TUNED_FORMS, "float64") else {}
         command = [sys.executable, "-m", module, json.dumps(dataclasses.asdict(case)), form, str(folder)]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
