@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -30,30 +30,25 @@ class Batched:
     def __call__(self, inputs: Any, take: Callable[[np.ndarray], Any] | None = None) -> np.ndarray:
         """With `take`, the inputs are `take(inputs)`, fetched batch by batch."""
         rows, take = (np.arange(len(inputs)), inputs.__getitem__) if take is None else (inputs, take)
-        outputs = [
-            np.asarray(
-                _run(
-                    self._function, self._parallel, self._state, self._parallel.share_out_inputs(batch, take)
-                )
-            )
-            for batch in batches(rows, self._size(take(rows[:1]).size))
-        ]
+        outputs = [np.asarray(_run(*arguments)) for arguments in self._calls(rows, take)]
         return np.concatenate(outputs)[: len(rows)]
 
-    def fingerprint(self, shape: tuple[int, ...]) -> bytes:
-        """Identifies what is computed for uint8 inputs of that shape: the program itself, and its state."""
-        inputs = jax.ShapeDtypeStruct((1, *shape), np.uint8)
-        program = jax.jit(lambda state, inputs: self._function(state, to_float(inputs))).lower(
-            self._state, inputs
-        )
+    def program(self, example: np.ndarray) -> jax.stages.Lowered:
+        """What runs for inputs like `example`. Later calls reuse its tracing."""
+        return _run.lower(*next(self._calls(np.zeros(1, int), example[None].__getitem__)))
+
+    def fingerprint(self, program: jax.stages.Lowered) -> bytes:
+        """Identifies what is computed: the program itself, and its state."""
         digest = hashlib.sha256(f"{jax.default_backend()} {program.as_text()}".encode())
         for array in jax.tree.leaves(self._state):
             digest.update(np.ascontiguousarray(array).data)
         return digest.digest()
 
-    def _size(self, values: int) -> int:
+    def _calls(self, rows: np.ndarray, take: Callable[[np.ndarray], Any]) -> Iterator[tuple[Any, ...]]:
         budget = _CPU_VALUES if jax.default_backend() == "cpu" else _ACCELERATOR_VALUES
-        return self._parallel.devices * max(1, min(_MOST_INPUTS, budget // values))
+        size = self._parallel.devices * max(1, min(_MOST_INPUTS, budget // take(rows[:1]).size))
+        for batch in batches(rows, size):
+            yield self._function, self._parallel, self._state, self._parallel.share_out_inputs(batch, take)
 
 
 def batches(items: np.ndarray, size: int) -> np.ndarray:

@@ -44,7 +44,7 @@ class Law:
 
 # Fitted to validation classes by benchmarks/choose_default.py, on DINOv2-small and ResNet-18.
 TRANSFORMER_LAW = Law(10.1, 0.2, 0.25)
-CONVOLUTIONAL_LAW = Law(10.0, 0.2, 0.25)
+CONVOLUTIONAL_LAW = Law(9.9, 0.28, 0.25)
 
 
 class HeldOut(NamedTuple):

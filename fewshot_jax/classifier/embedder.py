@@ -1,11 +1,11 @@
 """Streams pictures through the part of a model that no task changes."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import jax
 import numpy as np
 import PIL
 from tqdm.auto import tqdm
@@ -40,11 +40,12 @@ class Embedder:
         # The head is left out so that all heads share one cache.
         body = variables | {"params": {k: v for k, v in variables["params"].items() if k != "head"}}
         self._embed = Batched(embedding, body, Parallel.create())
-        output = jax.eval_shape(embedding, body, jax.ShapeDtypeStruct((1, *preprocessing.shape), np.float32))
-        if cache and output.size <= _LARGEST_CACHED and output.dtype == np.float32:
+        program = self._embed.program(np.zeros(preprocessing.shape, np.uint8))
+        shape, dtype = program.out_info.shape[1:], program.out_info.dtype
+        if cache and math.prod(shape) <= _LARGEST_CACHED and dtype == np.float32:
             reader = f"{preprocessing} {PIL.__version__}".encode()
-            fingerprint = hashlib.sha256(reader + self._embed.fingerprint(preprocessing.shape)).hexdigest()
-            self._cache = EmbeddingCache(fingerprint[:32], output.shape[1:])
+            fingerprint = hashlib.sha256(reader + self._embed.fingerprint(program)).hexdigest()
+            self._cache = EmbeddingCache(fingerprint[:32], shape)
 
     def windows(self, sources: Sequence[Picture], description: str) -> Iterator[list[Embedded]]:
         """Yields the pictures' embeddings in order, some at a time."""

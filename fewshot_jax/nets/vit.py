@@ -66,20 +66,44 @@ class Tokens(nn.Module):
         return jnp.concatenate([jnp.broadcast_to(first, (len(images), 1, vit.width)), tokens], axis=1)
 
 
+class _Heads(nn.Module):
+    """A dense layer whose outputs are shared out among the heads."""
+
+    vit: ViT
+
+    def setup(self) -> None:
+        self.kernel = self.param("kernel", nn.initializers.lecun_normal(), (self.vit.width,) * 2)
+        self.bias = self.param("bias", nn.initializers.zeros, (self.vit.width,))
+
+    def weights(self) -> tuple[jax.Array, jax.Array]:
+        """The kernel as [width, heads, width / heads], and the bias."""
+        return self.kernel.reshape(self.vit.width, self.vit.heads, -1), self.bias
+
+    def __call__(self, tokens: jax.Array) -> jax.Array:
+        return einops.rearrange(tokens @ self.kernel + self.bias, "n t (h d) -> n h t d", h=self.vit.heads)
+
+
 class Block(nn.Module):
     vit: ViT
-    class_token_only: bool  # Nothing reads the last block's other tokens, which saves 5/6 of its work.
+    class_token_only: bool  # Nothing reads the last block's other tokens, which saves nearly all its work.
 
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        vit, kept = self.vit, slice(1 if self.class_token_only else None)
+        vit = self.vit
         normed = LayerNorm(vit.epsilon, name="norm1")(tokens)
-        query, key, value = (
-            einops.rearrange(nn.Dense(vit.width, name=name)(inputs), "n t (h d) -> n h t d", h=vit.heads)
-            for name, inputs in (("query", normed[:, kept]), ("key", normed), ("value", normed))
-        )
-        attended = einops.rearrange(_attend(query, key, value), "n h t d -> n t (h d)")
-        tokens = tokens[:, kept] + self._scaled("gain1", nn.Dense(vit.width, name="output")(attended))
+        query, key, value = (_Heads(vit, name=name) for name in ("query", "key", "value"))
+        if self.class_token_only:
+            # With one query, it is cheaper to carry it back through the keys' projection, and to project
+            # only the mean of the values. The keys' bias cancels in the softmax.
+            (keys, _), (values, bias) = key.weights(), value.weights()
+            probes = jnp.einsum("nhd,whd->nhw", query(normed[:, :1])[:, :, 0], keys)
+            means = _attend(probes, normed, normed, vit.width // vit.heads)
+            attended = jnp.einsum("nhw,whd->nhd", means, values).reshape(-1, 1, vit.width) + bias
+            tokens = tokens[:, :1]
+        else:
+            attended = _attend(query(normed), key(normed), value(normed), vit.width // vit.heads)
+            attended = einops.rearrange(attended, "n h t d -> n t (h d)")
+        tokens = tokens + self._scaled("gain1", nn.Dense(vit.width, name="output")(attended))
 
         normed = LayerNorm(vit.epsilon, name="norm2")(tokens)
         hidden = nn.Dense(vit.hidden * (1 + vit.gated), name="expand")(normed)
@@ -95,8 +119,8 @@ class Block(nn.Module):
         return branch * self.param(name, nn.initializers.ones, branch.shape[-1:])
 
 
-def _attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-    scores = (query / math.sqrt(query.shape[-1])) @ key.mT
+def _attend(query: jax.Array, key: jax.Array, value: jax.Array, head_width: int) -> jax.Array:
+    scores = (query / math.sqrt(head_width)) @ key.mT
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     return (weights @ value) / weights.sum(axis=-1, keepdims=True)  # The outputs are fewer to divide.
 

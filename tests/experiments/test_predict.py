@@ -18,7 +18,7 @@ FLAGS = ("predict", "--support=support", "--images=images", "--output=out.csv")
 class Page(html.parser.HTMLParser):
     def __init__(self, text):
         super().__init__()
-        self.texts, self.sources = [], []
+        self.texts, self.sources, self.meters = [], [], []
         self.feed(text)
 
     def handle_data(self, data):
@@ -26,6 +26,7 @@ class Page(html.parser.HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.sources += [value for name, value in attributes if name == "src"]
+        self.meters += [float(value) for name, value in attributes if name == "value"]
 
 
 @pytest.fixture
@@ -58,8 +59,10 @@ def test_predict_writes_labels_a_page_and_a_classifier(folder):
     assert {MARKUP, f"{MARKUP}.png"} <= set(page.texts)
     assert len(page.sources) == 15
     assert all(source.startswith("data:image/jpeg") for source in page.sources)
-    reds = sorted((path for path in rows if path.startswith("r/")), key=lambda path: rows[path]["confidence"])
-    assert [f"r/{text}" for text in page.texts if f"r/{text}" in rows] == reds
+    labels = [rows[path]["label"] for text in page.texts for path in rows if path[2:] == text]
+    tiles = list(zip(labels, page.meters, strict=True))
+    assert len(tiles) == 5
+    assert tiles == sorted(tiles, key=lambda tile: (tile[0] != MARKUP, tile[1]))
 
     (folder / "support").rename(folder / "gone")
     threshold = float(rows["g/24.png"]["confidence"]) + 0.001
