@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 import scipy.special
@@ -42,7 +43,6 @@ Row = dict[str, Any]
 
 _RESULTS = Path(__file__).parents[1] / "results"
 _NO_WEIGHTS: Variables = {"params": {"head": {}}, "statistics": {}}
-_KEY = np.zeros(2, np.uint32)
 _VALIDATION_TASKS, _TEST_TASKS = 300, 1000
 _CANDIDATES = (
     heads.Prototypes(),
@@ -132,7 +132,7 @@ def safeguards(learner: Calibrated, datasets: Sequence[Dataset]) -> Iterator[Row
 
     @jax.jit
     def solve(support: Examples, queries: jax.Array) -> Any:
-        adapted, held_out = learner.adapt_and_judge(_NO_WEIGHTS, support, _KEY)
+        adapted, held_out = learner.adapt_and_judge(_NO_WEIGHTS, support, jax.random.key(0))
         return held_out, jax.nn.softmax(learner.predict(adapted, queries)).max(axis=1)
 
     for dataset in datasets:
@@ -144,7 +144,9 @@ def safeguards(learner: Calibrated, datasets: Sequence[Dataset]) -> Iterator[Row
             )
             wrong, is_known = np.append((targets[0] + 1) % 5, targets[1:]), task.query.targets < 5
             held_out, confidence = jax.device_get(solve(Examples(inputs, targets, ways=5), task.query.inputs))
-            spoiled, _ = jax.device_get(solve(Examples(inputs, wrong, ways=5), task.query.inputs))
+            spoiled, _ = jax.device_get(
+                solve(Examples(inputs, jnp.asarray(wrong), ways=5), task.query.inputs)
+            )
             suspects = review(spoiled, wrong, list(range(5)))[1]
             shares = {
                 "wrong_label_named": any(suspect.row == 0 for suspect in suspects),

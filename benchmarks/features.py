@@ -40,7 +40,10 @@ def sample_files(sample: Sample) -> dict[str, list[Content]]:
 def embedded(sample: Sample, model: Model) -> Dataset:
     """The cache of embeddings makes every call after the first quick."""
     embedding, _ = model.learner.split_embedding() or (None, None)
-    embedder = Embedder(embedding, model.variables, model.preprocessing, cache=True)
+    return sampled(sample, Embedder(embedding, model.variables, model.preprocessing, cache=True))
+
+
+def sampled(sample: Sample, embedder: Embedder) -> Dataset:
     files = sample_files(sample)
     features = embedder.all([content for each in files.values() for content in each], sample.dataset)
     split = Split(features, tuple(files), np.array([len(each) for each in files.values()]))

@@ -98,7 +98,11 @@ def test_cells_of_one_sweep_share_their_common_passes(optimised):
     stacked = jax.tree.map(lambda leaf: leaf[None], random_variables(trained, random_task(shape=(64, 64, 1))))
 
     def flops(*learners):
-        return evaluation._solve.lower(learners, parallel, stacked, batch).compile().cost_analysis()["flops"]
+        return (
+            evaluation._solve.lower(learners, parallel, False, (stacked, np.zeros(1)), batch)
+            .compile()
+            .cost_analysis()["flops"]
+        )
 
     cells = [trained.for_testing(steps=0), trained.for_testing("nil"), trained.for_testing("prototype")]
     assert flops(*cells) < 1.2 * flops(cells[0])

@@ -65,7 +65,7 @@ def test_predict_writes_labels_a_page_and_a_classifier(folder):
     assert tiles == sorted(tiles, key=lambda tile: (tile[0] != MARKUP, tile[1]))
 
     (folder / "support").rename(folder / "gone")
-    threshold = float(rows["g/24.png"]["confidence"]) + 0.001
+    threshold = float(rows["g/24.png"]["confidence"]) + 0.0001
     fewshot(folder, "predict", "--classifier=colours.safetensors", *FLAGS[2:], f"--threshold={threshold}")
     rows["g/24.png"]["label"] = ""
     assert read_csv(folder / "out.csv") == list(rows.values())
