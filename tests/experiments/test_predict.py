@@ -65,10 +65,12 @@ def test_predict_writes_labels_a_page_and_a_classifier(folder):
     assert tiles == sorted(tiles, key=lambda tile: (tile[0] != MARKUP, tile[1]))
 
     (folder / "support").rename(folder / "gone")
-    threshold = float(rows["g/24.png"]["confidence"]) + 0.0001
+    threshold = round(max(page.meters), 4) - 0.00005  # Only those that round to the highest pass.
     fewshot(folder, "predict", "--classifier=colours.safetensors", *FLAGS[2:], f"--threshold={threshold}")
-    rows["g/24.png"]["label"] = ""
-    assert read_csv(folder / "out.csv") == list(rows.values())
+    expected = [
+        row | {"label": ""} if float(row["confidence"] or 0) < threshold else row for row in rows.values()
+    ]
+    assert read_csv(folder / "out.csv") == expected != list(rows.values())
 
 
 def test_evaluate_reports_calibration(folder):
