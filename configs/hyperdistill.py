@@ -15,6 +15,12 @@ def get_config(preset: str = "") -> ConfigDict:
         preset,
         default={"method.steps": 1, "method.rate": 0.4},
         paper={**MAML_PAPER, "method.test_steps": 10},
-        sinusoid_noisy={"task.shots": 20, "task.label_noise": 0.3, "method.steps": 10, "train.steps": 20_000},
+        sinusoid_noisy={
+            "task.shots": 40,
+            "task.label_noise": 0.3,
+            "method.steps": 30,
+            "train.steps": 6000,
+            "train.checkpoint_every": 2000,
+        },
         sinusoid={"method.rate": 0.002},
     )

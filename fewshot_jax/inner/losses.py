@@ -67,7 +67,8 @@ class LearnedLoss(abc.ABC):
 class ExampleWeights(LearnedLoss):
     """`prediction_error`, with each example weighted by a meta-learned function of its own loss.
 
-    The function has one hidden layer, starts at 1 and stays between 0 and 2 (after Shu et al., 2019).
+    The function has one hidden layer and starts flat (after Shu et al., 2019). A task's weights average 1,
+    so that they cannot stand in for a larger step.
     """
 
     units: int = 16
@@ -76,13 +77,15 @@ class ExampleWeights(LearnedLoss):
         kernel, bias = jax.random.normal(key, (2, self.units))
         return {"kernel": kernel, "bias": bias, "output": jnp.zeros_like(bias)}
 
-    def weigh(self, params: Any, losses: jax.Array) -> jax.Array:
+    def weigh(self, params: Any, losses: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         hidden = jnp.tanh(jnp.log1p(losses)[:, None] * params["kernel"] + params["bias"])
-        return 2 * jax.nn.sigmoid(hidden @ params["output"])
+        weights = jax.nn.sigmoid(hidden @ params["output"])
+        return weights / weights.mean(where=mask)
 
     def bind(self, params: Any) -> InnerLoss:
         def weighted_error(support: Examples, outputs: jax.Array) -> jax.Array:
             losses = example_losses(outputs, support)
-            return (self.weigh(params, jax.lax.stop_gradient(losses)) * losses).mean(where=support.mask)
+            weights = self.weigh(params, jax.lax.stop_gradient(losses), support.mask)
+            return (weights * losses).mean(where=support.mask)
 
         return weighted_error
