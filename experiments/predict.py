@@ -55,7 +55,6 @@ def main(argv: list[str]) -> None:
     support = list(folders.folder_source(Path(SUPPORT.value).expanduser()).entries()) if SUPPORT.value else []
 
     tune_process(_MOST_DEVICES)
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It reports each retry.
     classifier = _classifier(support)
     findings = _findings(classifier, support) if support else []
     for finding in findings:
@@ -64,14 +63,14 @@ def main(argv: list[str]) -> None:
         classifier.save(save)
         logger.info("Saved the classifier as %s.", save)
     if output:
-        rows = list(map(_row, paths, classifier.stream_proba(paths), [classifier] * len(paths)))
+        rows = [_row(*each, classifier) for each in zip(paths, classifier.stream_proba(paths), strict=True)]
         cells = (
             (row.path, row.label, "" if row.confidence is None else f"{row.confidence:.4f}") for row in rows
         )
         write_csv(output, ("path", "label", "confidence"), cells)
         unlabelled = sum(row.label is None for row in rows)
         logger.info(
-            "Wrote %d rows to %s%s.", len(rows), output, f"; {unlabelled} have no label" * bool(unlabelled)
+            "Wrote %d rows to %s%s.", len(rows), output, f", {unlabelled} without a label" * bool(unlabelled)
         )
         if report:
             examples = [(entry.name, entry.label) for entry in support]

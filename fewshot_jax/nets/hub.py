@@ -86,6 +86,8 @@ def _file(name: str, file: str) -> Path:
     import huggingface_hub as hub  # Only here, as it is slow to import.
     from huggingface_hub import errors
 
+    verbosity = hub.logging.get_verbosity()
+    hub.logging.set_verbosity_error()  # Without a network it would warn of each of its retries.
     try:
         cached = hub.try_to_load_from_cache(name, file)
         return Path(cached if isinstance(cached, str) else hub.hf_hub_download(name, file))
@@ -97,3 +99,5 @@ def _file(name: str, file: str) -> Path:
         raise UserError(
             f"Cannot download {name}: check the name and the network, or give a folder of its files."
         ) from error
+    finally:
+        hub.logging.set_verbosity(verbosity)
