@@ -18,7 +18,7 @@ from fewshot_jax.nets.network import Pretrained
 
 WEIGHTS = "model.safetensors"
 _PROCESSOR = "preprocessor_config.json"
-_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+_HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/[\w.-]+")  # A mistyped workdir is not sent to the Hub.
 
 
 class UnknownModel(UserError):

@@ -98,6 +98,8 @@ def test_a_thin_picture_is_cropped_without_being_enlarged_whole():
 
 def test_bad_networks_are_refused(tmp_path):
     folder = tiny_dinov2(tmp_path)
+    with refused("Unknown model 'runs/typo'"):
+        Model.load("runs/typo")
     with refused("model.blocks is 3"):
         hub.pretrained(str(folder), blocks=3)
     with refused("Unknown model.backbone 'conv5'"):
