@@ -28,7 +28,9 @@ def test_ece_and_nll_match_scikit_learn():
     metrics = jax.jit(score_with_bins)(outputs, Examples(outputs, targets, np.arange(330) < 300, ways=4))
     probabilities, targets = softmax(outputs[:300], axis=1), targets[:300]
     confidence = probabilities.max(axis=1)
-    accuracy, mean = calibration_curve(probabilities.argmax(axis=1) == targets, confidence, n_bins=BINS)
+    accuracy, mean = calibration_curve(
+        probabilities.argmax(axis=1) == targets, confidence, n_bins=BINS, strategy="uniform"
+    )
     counts = np.histogram(confidence, BINS, (0, 1))[0]
     expected = np.average(np.abs(accuracy - mean), weights=counts[counts > 0])
     assert Reliability.pooled(np.asarray(metrics["bins"])[None]).ece == pytest.approx(expected, rel=1e-4)

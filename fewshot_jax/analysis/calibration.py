@@ -52,7 +52,9 @@ def plot_reliability(curves: Mapping[str, Reliability], path: Path) -> None:
         queries, confidence, hits = (sums[curve.queries > 0] for sums in curve)
         label = f"{name} (ECE {curve.ece:.3f})".replace("$", r"\$")
         [line] = axes.plot(confidence / queries, hits / queries, linewidth=1, label=label)
-        axes.scatter(confidence / queries, hits / queries, 300 * queries / queries.sum(), line.get_color())
+        axes.scatter(
+            confidence / queries, hits / queries, 300 * queries / queries.sum(), color=line.get_color()
+        )
     axes.set(xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1.03), ylim=(0, 1.03), aspect="equal")
     columns = 1 + (len(curves) - 1) // _LEGEND_ROWS
     axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1), fontsize="small", frameon=False, ncols=columns)
