@@ -13,7 +13,7 @@ def get_config(preset: str = "") -> ConfigDict:
     return base_config(
         "evograd",
         preset,
-        default={"method.steps": 1, "method.rate": 0.4},
+        default={"method.steps": 2, "method.rate": 0.2},
         paper={**MAML_PAPER, "method.test_steps": 10},
         sinusoid_noisy={
             "task.shots": 40,

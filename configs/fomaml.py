@@ -9,7 +9,7 @@ def get_config(preset: str = "") -> ConfigDict:
     return base_config(
         "fomaml",
         preset,
-        default={"method.steps": 1, "method.rate": 0.4},
+        default={"method.steps": 2, "method.rate": 0.2},
         paper={**MAML_PAPER, "method.test_steps": 10},
         sinusoid={"method.steps": 1},
     )

@@ -2,7 +2,7 @@
 
   train      train a method and test it
   evaluate   test trained runs on other datasets, ways, shots and steps
-  predict    label new images with a trained run and a few examples
+  predict    label new images from a few examples of each class
   prepare    prepare a benchmark dataset
   paper      reproduce the NP-MAML paper
   methods    list the methods

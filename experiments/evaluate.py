@@ -14,6 +14,7 @@ from experiments.command import run
 from experiments.csv_file import output_path, replacing, write_csv
 from fewshot_jax.analysis.calibration import plot_reliability
 from fewshot_jax.data import SPLITS
+from fewshot_jax.data.regression import Scaling
 from fewshot_jax.errors import UserError
 from fewshot_jax.model import METHODS, Model
 from fewshot_jax.runtime import tune_process
@@ -44,7 +45,6 @@ CALIBRATE = flags.DEFINE_bool(
     "calibrate", None, "Rescale confidence as `predict` does. By default, unless the method is a run's own."
 )
 
-_SHOWN_COLUMNS = 10
 _SETTINGS = ("predictor", "test_steps", "dataset", "test_shots", "test_ways", "checkpoint_step", "workdir")
 
 
@@ -75,12 +75,14 @@ def main(argv: list[str]) -> None:
         for path in paths
         for checkpoint in CHECKPOINTS.value or ["best"]
     ]
+    if plot is not None and any(isinstance(model.encoding, Scaling) for model in models):
+        raise UserError("Regression has no reliability curve: leave out --plot, and see the run's fit.png.")
     rows, curves = zip(*cells(models, grid), strict=True)
 
-    shown = [*list(rows[0])[:_SHOWN_COLUMNS], "nll", "ece"] + (
-        ["checkpoint_step", "workdir"] if len(models) > 1 else []
-    )
-    digits = [".3f" if column in ("nll", "ece") else ".2f" for column in shown]
+    columns = list(rows[0])
+    shown = columns[: columns.index("split")] + [name for name in ("nll", "ece") if name in columns]
+    shown += ["checkpoint_step", "workdir"] if len(models) > 1 else []
+    digits = [".4g" if "mse" in columns else ".3f" if column in ("nll", "ece") else ".2f" for column in shown]
     print(tabulate([{column: row[column] for column in shown} for row in rows], "keys", floatfmt=digits))
     if output is not None:
         write_csv(output, list(rows[0]), (row.values() for row in rows))

@@ -16,7 +16,7 @@ Classifier = Callable[[np.ndarray], tuple[list[str], np.ndarray]]
 def fit_classifier(model: Model, images: np.ndarray, labels: Sequence[str]) -> Classifier:
     """Adapts `model` to `images`, which `read_image` has read with `model.preprocessing`."""
     unchanged = Preprocessing(images.shape[1], images.shape[-1])
-    classifier = FewShotClassifier(dataclasses.replace(model, preprocessing=unchanged), cache=False)
+    classifier = FewShotClassifier(dataclasses.replace(model, encoding=unchanged), cache=False)
     classifier.fit(images, labels)
 
     def classify(queries: np.ndarray) -> tuple[list[str], np.ndarray]:

@@ -29,7 +29,7 @@ from fewshot_jax.config import (
     completed,
     is_pretrained,
 )
-from fewshot_jax.data import Dataset, Preprocessing, load_dataset
+from fewshot_jax.data import Dataset, Preprocessing
 from fewshot_jax.data.augment import Augmentation
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.regression import Scaling, is_regression, load_regression
@@ -222,15 +222,13 @@ def _open(
     names: list[str], trained: int, size: int | None, required: Preprocessing | None
 ) -> tuple[Preprocessing | Scaling, list[Dataset]]:
     """Opens datasets, with the `required` preprocessing or what the first `trained` of them call for."""
-    if len(set(map(is_regression, names))) > 1:
-        raise UserError("Regression tasks and images cannot be mixed: name only one kind of data.")
     if is_regression(names[0]):
         first = load_regression(names[0])
-        return first.scaling, [first, *(load_regression(name, first.scaling) for name in names[1:])]
+        return first.scaling, [first, *(sources.open_dataset(name, first.scaling) for name in names[1:])]
     preprocessing = (
         sources.resized(required, size) if required else sources.shared_preprocessing(names[:trained], size)
     )
-    return preprocessing, [load_dataset(name, preprocessing) for name in names]
+    return preprocessing, [sources.open_dataset(name, preprocessing) for name in names]
 
 
 def _identity(record: Record) -> Record:

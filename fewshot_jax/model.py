@@ -13,6 +13,7 @@ from fewshot_jax import heads, workdir
 from fewshot_jax.calibrated import CONVOLUTIONAL_LAW, TRANSFORMER_LAW, Calibrated
 from fewshot_jax.config import BACKBONES, base_config, build_backbone, build_learner, completed, compose
 from fewshot_jax.data import Preprocessing
+from fewshot_jax.data.regression import Scaling, is_regression
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learner import Variables
 from fewshot_jax.methods import Composed, adapters
@@ -31,13 +32,19 @@ METHODS = (*heads.UNTRAINED, *adapters.METHODS)  # What any model's backbone can
 class Model:
     path: Path
     config: ConfigDict
-    preprocessing: Preprocessing
+    encoding: Preprocessing | Scaling  # How data becomes its inputs.
     learner: Composed
     variables: Variables
     step: int
     train_classes: list[tuple[str, list[str]]]  # for each dataset, by name
     network: Pretrained | None = None  # If the backbone is a pretrained one.
     method: str | None = None  # One of `METHODS`, in place of the config's.
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        if isinstance(self.encoding, Scaling):
+            raise UserError(f"{self.path} is a regression model and takes no images: choose another one.")
+        return self.encoding
 
     @classmethod
     def load(
@@ -72,7 +79,8 @@ class Model:
     @classmethod
     def from_record(cls, record: Mapping[str, Any], backbone: str | None = None) -> "Model":
         """The model that `record` describes, without variables. It opens no file and no connection."""
-        config, preprocessing = completed(record["config"]), Preprocessing(**record["preprocessing"])
+        config = completed(record["config"])
+        encoding = (Scaling if is_regression(config.data.name) else Preprocessing)(**record["preprocessing"])
         network = Pretrained.from_json(record["network"]) if record.get("network") else None
         if not network and config.model.backbone not in BACKBONES:
             if not (backbone and own.names_code(backbone)):
@@ -82,7 +90,7 @@ class Model:
                 )
             config.model.backbone = backbone
         body = network.backbone(config.model.blocks) if network else build_backbone(config)
-        model = cls(Path(), config, preprocessing, build_learner(config, body), {}, 0, [], network)
+        model = cls(Path(), config, encoding, build_learner(config, body), {}, 0, [], network)
         return model.using(record.get("method"))
 
     @classmethod
@@ -101,7 +109,7 @@ class Model:
         return {
             "name": os.fspath(self.path),
             "config": self.config.to_dict(),
-            "preprocessing": dataclasses.asdict(self.preprocessing),
+            "preprocessing": dataclasses.asdict(self.encoding),
             "network": self.network and self.network.to_json(),
             "method": self.method,
         }
@@ -124,7 +132,9 @@ class Model:
     ) -> Composed:
         """The learner for `ways` classes of images of that size. Raises the reason if there is none."""
         learner = self.learner.for_testing(predictor, steps)
-        if isinstance(learner.head, heads.Linear) and size not in (None, self.preprocessing.size):
+        if isinstance(self.encoding, Scaling) and not isinstance(learner.head, heads.Linear):
+            raise UserError("Regression has only the linear predictor.")
+        if isinstance(learner.head, heads.Linear) and size is not None and size != self.preprocessing.size:
             raise UserError("A linear head fits only its training image size: use the nil predictor.")
         jax.eval_shape(lambda params: learner.head.start(params, ways), self.variables["params"]["head"])
         return learner

@@ -5,7 +5,8 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from fewshot_jax.data import BENCHMARKS, Dataset, Preprocessing, default_preprocessing
+from fewshot_jax.data import BENCHMARKS, Dataset, Preprocessing, default_preprocessing, load_dataset
+from fewshot_jax.data.regression import Scaling, is_regression, load_regression
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets.conv4 import SMALLEST_IMAGE
 
@@ -22,6 +23,13 @@ def parse_names(names: str) -> list[str]:
 
     parts = [names] if is_path(names) else [part.strip() for part in names.split(",") if part.strip()]
     return [str(Path(part).expanduser().absolute()) if is_path(part) else part for part in parts]
+
+
+def open_dataset(name: str, encoding: Preprocessing | Scaling) -> Dataset:
+    """Images under a preprocessing, or regression tasks under a scaling."""
+    if is_regression(name) != isinstance(encoding, Scaling):
+        raise UserError(f"Regression tasks and images cannot be mixed: leave out {name}.")
+    return load_regression(name, encoding) if isinstance(encoding, Scaling) else load_dataset(name, encoding)
 
 
 def shared_preprocessing(names: Sequence[str], image_size: int | None) -> Preprocessing:

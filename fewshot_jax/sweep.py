@@ -12,11 +12,12 @@ import jax
 from fewshot_jax import heads, sources
 from fewshot_jax.analysis.calibration import Reliability
 from fewshot_jax.config import build_shape
-from fewshot_jax.data import Dataset, Preprocessing, load_dataset, native_size
+from fewshot_jax.data import Dataset, Preprocessing, native_size
 from fewshot_jax.data.episodes import Episodes
-from fewshot_jax.data.sampling import EpisodeShape, Fixed
+from fewshot_jax.data.regression import Scaling
+from fewshot_jax.data.sampling import EpisodeShape, Fixed, Points
 from fewshot_jax.errors import UserError, require_choice
-from fewshot_jax.evaluation import Embedded, evaluate_all
+from fewshot_jax.evaluation import Embedded, Scores, evaluate_all
 from fewshot_jax.learner import Learner
 from fewshot_jax.methods import Composed
 from fewshot_jax.model import Model
@@ -47,7 +48,7 @@ class _Batch(NamedTuple):
     """Cells that share their episodes and their compiled program."""
 
     dataset: str
-    preprocessing: Preprocessing
+    encoding: Preprocessing | Scaling
     shape: EpisodeShape
     tasks: int
     seed: int
@@ -61,10 +62,12 @@ def sweep(models: Sequence[Model], grid: Grid) -> Iterator[dict[str, Any]]:
     return (row for row, _ in cells(models, grid))
 
 
-def cells(models: Sequence[Model], grid: Grid) -> Iterator[tuple[dict[str, Any], Reliability]]:
-    """The rows of `sweep`, each with its reliability curve."""
+def cells(models: Sequence[Model], grid: Grid) -> Iterator[tuple[dict[str, Any], Reliability | None]]:
+    """The rows of `sweep`, each with its reliability curve if it has classes."""
     for predictor in grid.predictors:
         require_choice("predictor", predictor, PREDICTORS)
+    if len({type(model.encoding) for model in models}) > 1:
+        raise UserError("Regression models and classifiers cannot share a table: evaluate them apart.")
     batches: dict[_Batch, list[Model]] = {}
     skipped: dict[str, None] = {}
     for model in models:
@@ -73,11 +76,11 @@ def cells(models: Sequence[Model], grid: Grid) -> Iterator[tuple[dict[str, Any],
     if not batches:
         raise UserError(f"No cell can be tested. {next(iter(skipped))}")
 
-    datasets: dict[tuple[str, Preprocessing], Dataset] = {}
+    datasets: dict[tuple[str, Preprocessing | Scaling], Dataset] = {}
     planned = []
     for batch, members in batches.items():
-        source = (batch.dataset, batch.preprocessing)
-        dataset = datasets[source] = datasets.get(source) or load_dataset(*source)
+        source = (batch.dataset, batch.encoding)
+        dataset = datasets[source] = datasets.get(source) or sources.open_dataset(*source)
         for model in members if grid.split != "train" else ():
             is_own = batch.dataset in sources.parse_names(model.config.data.name)
             sources.require_unseen(model.train_classes, dataset, grid.split, is_own)
@@ -95,48 +98,75 @@ def cells(models: Sequence[Model], grid: Grid) -> Iterator[tuple[dict[str, Any],
             batch.tasks,
             batch.seed,
             embedded=embedded[dataset],
-            bins=True,
+            bins=isinstance(batch.encoding, Preprocessing),
         )
         for model, per_learner in zip(members, scores, strict=True):
             for learner, score in zip(batch.learners, per_learner, strict=True):
-                data, task = sources.describe([dataset]), model.config.task
-                reliability = Reliability.pooled(score["bins"].per_task)
-                row = {
-                    "method": model.method or model.config.method.name,
-                    "predictor": learner.head.name,
-                    "test_steps": learner.steps,
-                    "dataset": data["dataset"],
-                    "train_shots": ("variable" if task.variable else task.shots) if model.step else "",
-                    "test_shots": getattr(batch.shape, "shots", "variable"),
-                    "test_ways": getattr(batch.shape, "ways", "variable"),
-                    "accuracy": round(100 * score["accuracy"].mean, 2),
-                    "ci95": round(100 * score["accuracy"].ci95, 2),
-                    "transductive": learner.transductive,
-                    "split": grid.split,
-                    "queries": getattr(batch.shape, "queries", "variable"),
-                    "tasks": batch.tasks,
-                    "episode_seed": batch.seed,
-                    "image_size": batch.preprocessing.size,
-                    "seed": model.config.seed,
-                    "checkpoint_step": model.step,
-                    "edition": data["edition"],
-                    "fingerprint": data["fingerprint"],
-                    "workdir": os.fspath(model.path),
-                    "nll": round(score["loss"].mean, 4),
-                    "ece": round(reliability.ece, 4),
-                    "calibrated": batch.scored != batch.learners,
-                }
-                yield row, reliability
+                yield _row(model, learner, batch, dataset, grid.split, score)
+
+
+def _row(
+    model: Model, learner: Composed, batch: _Batch, dataset: Dataset, split: str, score: Scores
+) -> tuple[dict[str, Any], Reliability | None]:
+    data, task = sources.describe([dataset]), model.config.task
+    row = {
+        "method": model.method or model.config.method.name,
+        "predictor": learner.head.name,
+        "test_steps": learner.steps,
+        "dataset": data["dataset"],
+        "train_shots": ("variable" if task.variable else task.shots) if model.step else "",
+        "test_shots": getattr(batch.shape, "shots", "variable"),
+    }
+    protocol = {
+        "transductive": learner.transductive,
+        "split": split,
+        "queries": getattr(batch.shape, "queries", "variable"),
+        "tasks": batch.tasks,
+        "episode_seed": batch.seed,
+    }
+    origin = {
+        "seed": model.config.seed,
+        "checkpoint_step": model.step,
+        "edition": data["edition"],
+        "fingerprint": data["fingerprint"],
+        "workdir": os.fspath(model.path),
+    }
+    if isinstance(batch.encoding, Scaling):
+        unit = batch.encoding.target_scale**2
+        return row | {
+            "mse": unit * score["loss"].mean,
+            "ci95": unit * score["loss"].ci95,
+        } | protocol | origin, None
+
+    reliability = Reliability.pooled(score["bins"].per_task)
+    row |= {
+        "test_ways": getattr(batch.shape, "ways", "variable"),
+        "accuracy": round(100 * score["accuracy"].mean, 2),
+        "ci95": round(100 * score["accuracy"].ci95, 2),
+    }
+    confidence = {
+        "nll": round(score["loss"].mean, 4),
+        "ece": round(reliability.ece, 4),
+        "calibrated": batch.scored != batch.learners,
+    }
+    return row | protocol | {"image_size": batch.encoding.size} | origin | confidence, reliability
 
 
 def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch]:
     """The batches of one model. Adds the reason for each cell that it cannot do to `skipped`."""
     config, task = model.config, model.config.task
-    shapes = [build_shape(config)]
+    shapes, regression = [build_shape(config)], isinstance(model.encoding, Scaling)
+    if regression and (grid.ways or grid.image_size or grid.calibrate):
+        raise UserError("Regression has no ways, image size or calibration: leave those out.")
     if grid.ways or grid.shots or grid.queries is not None:
         queries = task.queries if grid.queries is None else grid.queries
         sizes = itertools.product(grid.ways or [task.ways], grid.shots or [task.shots])
-        shapes = [Fixed(ways, shots, queries) for ways, shots in dict.fromkeys(sizes)]
+        shapes = [
+            Points(shots, queries, task.label_noise)
+            if regression
+            else Fixed(ways, shots, queries, task.label_noise)
+            for ways, shots in dict.fromkeys(sizes)
+        ]
     tasks = config.eval.tasks if grid.tasks is None else grid.tasks
     seed = config.seed if grid.seed is None else grid.seed
     variable_shapes = tuple(
@@ -151,7 +181,7 @@ def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch
     for name in dict.fromkeys(names):
         size = native_size(name) if grid.image_size == "native" else grid.image_size
         assert not isinstance(size, str)
-        preprocessing = sources.resized(model.preprocessing, size)
+        encoding = model.encoding if regression else sources.resized(model.preprocessing, size)
         for shape in shapes:
             learners: dict[Composed, None] = {}
             for predictor, steps in settings:
@@ -161,6 +191,4 @@ def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch
                     skipped[f"{config.method.name}: {error}"] = None
             if learners:
                 scored = tuple(map(model.calibrated, learners) if calibrate else learners)
-                yield _Batch(
-                    name, preprocessing, shape, tasks, seed, tuple(learners), scored, variable_shapes
-                )
+                yield _Batch(name, encoding, shape, tasks, seed, tuple(learners), scored, variable_shapes)

@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fewshot_jax import methods
+from fewshot_jax import FewShotClassifier, methods
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.regression import from_tasks, load_regression
 from fewshot_jax.data.sampling import Fixed, Points
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import evaluate
 from fewshot_jax.experiment import Experiment
+from fewshot_jax.model import Model
 from fewshot_jax.nets import Backbone
+from fewshot_jax.sweep import Grid, sweep
 from tests.experiments.test_configs import config
 from tests.toys import blobs
 
@@ -79,6 +81,12 @@ def test_a_file_of_arrays_is_learned_in_any_units(tmp_path):
     assert large["mse"] == pytest.approx(1024**2 * plain["mse"], rel=1e-3)
     assert json.loads((tmp_path / "run1" / "result.json").read_text()) == plain
     assert (tmp_path / "run1" / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+    model = Model.load(tmp_path / "run1024")
+    before, after = sweep([model], Grid(steps=[0, 1], predictors=["linear", "nil"]))
+    assert before["mse"] > 2 * after["mse"] == pytest.approx(2 * large["mse"], rel=1e-4)
+    with pytest.raises(UserError, match="regression model and takes no images"):
+        FewShotClassifier(model).fit(np.zeros((2, 16, 16)), [0, 1])
 
 
 def test_label_noise_changes_that_share_of_support_labels_and_nothing_else():

@@ -74,9 +74,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         model = (
             self.model if isinstance(self.model, Model) else Model.load(self.model, backbone=self.backbone)
         )
-        model = _able_to_tell(model.using(self.method), len(classes))
+        preprocessing, model = model.preprocessing, _able_to_tell(model.using(self.method), len(classes))
         embedding, learner = _stages(model)
-        embedder = Embedder(embedding, model.variables, model.preprocessing, self.cache)
+        embedder = Embedder(embedding, model.variables, preprocessing, self.cache)
 
         support = Examples(embedder.all(images, "Examples"), targets, ways=len(classes))  # type: ignore[arg-type]
         adapted, held_out = jax.device_get(_adapt(learner, model.variables, support))

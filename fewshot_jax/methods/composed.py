@@ -109,7 +109,7 @@ class Composed(Learner):
             "modulation": self.modulation.init(modulation_key, body, task.support) if self.modulation else {},
         }
         size = optax.tree.size
-        fixed = size((params, meta["modulation"])) - size(select(params, self.adapts))
+        fixed = size((params, meta["modulation"])) - size(select(params, self.adapts + self.backbone.frozen))
         carried = size(self.inner.update.start(meta["update"], weights)) if self.adapts else 0
         state = self.inner.meta_gradient.init(Sizes(size(meta["update"]), size(meta["loss"]), fixed, carried))
         return {

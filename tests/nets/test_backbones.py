@@ -62,7 +62,7 @@ def test_resnet12_has_the_usual_size():
 
 def test_every_method_takes_a_pretrained_backbone_and_adapts_only_its_end(tmp_path):
     settings = f"model.backbone={tiny_dinov2(tmp_path)}"
-    for name in sorted(METHODS.keys() - {"reptile"}):  # It refuses weights that do not adapt.
+    for name in METHODS:
         learner = build_learner(config(name, settings))
         jax.eval_shape(learner.init, KEY, random_task(shape=(28, 28, 3)))
         assert not any(pattern.startswith(("early", "*")) for pattern in learner.adapts), name
