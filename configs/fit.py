@@ -1,6 +1,7 @@
 """FiT: linear discriminant analysis, with FiLM layers that are tuned for each test task.
 
-It is meant for a pretrained backbone: add --config.model.backbone=facebook/dinov2-small.
+It is meant for a pretrained backbone. Set model.backbone, data.name and a far lower train.learning_rate,
+such as 1e-5; or skip training, with `--method` in `predict` and `evaluate`.
 """
 
 from ml_collections import ConfigDict

@@ -129,6 +129,10 @@ def check_ranges(config: ConfigDict) -> None:
     for key, least in _LEAST.items():
         if config[key] is None or not least <= config[key] <= _MOST:
             raise UserError(f"{key} is {config[key]}, but must be from {least} to {_MOST}.")
+    if is_regression(config.data.name) and any(config.augment.values()):
+        raise UserError("Augmentation is for images: unset the augment keys for regression.")
+    if config.model.dtype != "float32" and config.model.backbone != "conv4":
+        raise UserError(f"model.dtype is {config.model.dtype}, but only conv4 takes another than float32.")
     if not 0 <= config.task.label_noise <= 1:
         raise UserError(f"task.label_noise is {config.task.label_noise}, but must be from 0 to 1.")
 

@@ -203,6 +203,7 @@ class Experiment:
             **sources.describe(self.tested),
             "trained_on": sources.describe(self.datasets)["dataset"],
             **{key: "variable" if config.task.variable else config.task[key] for key in sizes},
+            "label_noise": config.task.label_noise,
             "test_steps": self.learner.for_testing().steps,
             "tasks": config.eval.tasks,
             name: unit * estimate.mean,

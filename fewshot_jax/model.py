@@ -21,6 +21,7 @@ from fewshot_jax.nets import hub, own
 from fewshot_jax.nets.network import Pretrained
 from fewshot_jax.nets.norm import STATISTICS
 from fewshot_jax.nets.vit import ViT
+from fewshot_jax.weights import select
 
 SHIPPED = Path(__file__).with_name("shipped")
 DEFAULT = "facebook/dinov2-small"
@@ -125,6 +126,11 @@ class Model:
             if method in adapters.METHODS
             else Composed(body, heads.UNTRAINED[method], norm=norm)
         )
+        for pattern in learner.adapts if self.variables else ():
+            if pattern != "head" and not select(self.variables["params"], (pattern,)):
+                raise UserError(
+                    f"{method} adapts '{pattern}', which this backbone lacks: use another method."
+                )
         return dataclasses.replace(self, learner=learner, method=method)
 
     def tester(
@@ -134,8 +140,11 @@ class Model:
         learner = self.learner.for_testing(predictor, steps)
         if isinstance(self.encoding, Scaling) and not isinstance(learner.head, heads.Linear):
             raise UserError("Regression has only the linear predictor.")
-        if isinstance(learner.head, heads.Linear) and size is not None and size != self.preprocessing.size:
-            raise UserError("A linear head fits only its training image size: use the nil predictor.")
+        if size is not None and size != self.preprocessing.size:
+            if self.config.model.backbone == "mlp":
+                raise UserError("An MLP fits only its training image size.")
+            if isinstance(learner.head, heads.Linear):
+                raise UserError("A linear head fits only its training image size: use the nil predictor.")
         jax.eval_shape(lambda params: learner.head.start(params, ways), self.variables["params"]["head"])
         return learner
 

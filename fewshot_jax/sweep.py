@@ -130,6 +130,7 @@ def _row(
         "edition": data["edition"],
         "fingerprint": data["fingerprint"],
         "workdir": os.fspath(model.path),
+        "label_noise": task.label_noise,
     }
     if isinstance(batch.encoding, Scaling):
         unit = batch.encoding.target_scale**2

@@ -127,6 +127,7 @@ def test_bad_arrays_are_refused(tmp_path, changes, message):
         (["protonet.py:sinusoid"], "head needs classes"),
         (["maml.py", "data.name=sinusoid"], ":sinusoid preset"),
         (["maml.py:sinusoid", "data.test=omniglot"], "cannot be mixed"),
+        (["maml.py:sinusoid", "augment.colour=True"], "Augmentation is for images"),
         (["maml.py:sinusoid", "task.shots=300"], "has 256 rows"),
     ],
 )

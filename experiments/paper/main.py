@@ -53,7 +53,9 @@ def main(argv: list[str]) -> None:
     for other in MERGE.value:
         added = results.store.merge(Store(Path(other, scale.name)), results.all_trials)
         logger.info("Took %d cells from %s.", added, other)
-    if MINUTES.value and (unfinished := sum(bool(results.store.missing(trial)) for trial in chosen)):
+    if (MINUTES.value or ESTIMATE.value) and (
+        unfinished := sum(bool(results.store.missing(trial)) for trial in chosen)
+    ):
         needed = tqdm.format_interval(estimate_seconds(results.store, chosen))
         logger.info(
             "%d of %d runs are unfinished. They need roughly %s here.", unfinished, len(chosen), needed

@@ -145,6 +145,19 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self._examples = description["examples"]
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Devices cannot be pickled, so what is placed on them is made again."""
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_embedder", "_probabilities")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_model" in state:
+            model, (embedding, learner) = self._model, _stages(self._model)
+            embedder = Embedder(embedding, model.variables, model.preprocessing, self.cache)
+            self._keep(model, embedder, learner, self._adapted, self.classes_)
+
     def _keep(
         self, model: Model, embedder: Embedder, learner: Calibrated, adapted: Scaled, classes: np.ndarray
     ) -> None:
@@ -174,6 +187,8 @@ def _encode(labels: ArrayLike, count: int) -> tuple[np.ndarray, np.ndarray]:
         raise UserError(f"The labels have shape {labels.shape}: give one for each of the {count} images.")
     if any(label is None or label != label for label in labels.tolist()):
         raise UserError("A label is missing: fill it in, or leave its image out.")
+    if len({isinstance(label, str) for label in labels.tolist()}) > 1:
+        raise UserError("The labels mix text and numbers: give only one kind.")
     classes, targets = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise UserError(f"The support set has {len(classes)} class: give examples of at least two.")

@@ -1,6 +1,7 @@
 """Heads: features and support labels in, a predictor out."""
 
 from fewshot_jax.heads.base import Head
+from fewshot_jax.heads.conditioned import FromPrototypes, LatentCodes
 from fewshot_jax.heads.discriminant import LearnedLDA, ShrinkageLDA
 from fewshot_jax.heads.linear import Linear, SharedVector
 from fewshot_jax.heads.logistic import Logistic
@@ -17,7 +18,9 @@ __all__ = [
     "Aligned",
     "Cosine",
     "FromDirections",
+    "FromPrototypes",
     "Head",
+    "LatentCodes",
     "LearnedLDA",
     "Linear",
     "Logistic",

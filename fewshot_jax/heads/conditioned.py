@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from fewshot_jax.errors import UserError
 from fewshot_jax.heads.base import Head
 from fewshot_jax.heads.linear import Linear, Weights
 from fewshot_jax.heads.prototypes import class_means
@@ -62,6 +63,10 @@ class LatentCodes(Linear):
     stay: float = 1e-9
     orthogonal: float = 1e-3
     sample: bool = True
+
+    def __post_init__(self) -> None:
+        if self.size < 1:
+            raise UserError(f"The size of a code is {self.size}, but must be at least 1.")
 
     def init(self, key: jax.Array, support: Examples) -> Any:
         Head.init(self, key, support)

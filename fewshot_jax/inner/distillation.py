@@ -1,7 +1,7 @@
-"""HyperDistill: one vector-Jacobian product stands in for backpropagation through all earlier steps."""
+"""HyperDistill: one vector-Jacobian product stands in for backpropagation through all the steps."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,24 +17,19 @@ from fewshot_jax.weights import Weights
 _FIT_MEMORY = 0.9  # What a new fit of the scale keeps of the earlier ones.
 
 
-class _Distilled(NamedTuple):
-    point: Weights  # The decaying mean of the weights before each step.
-    query_slope: Weights
-    last: Hyper
-    total: Hyper
-
-
 @dataclasses.dataclass(frozen=True)
 class HyperDistill(MetaGradient):
-    """Trains the update and the inner loss at a cost that is linear in the steps (Lee et al., 2022).
+    """Trains the update and the inner loss through one step, taken at a decaying mean of the weights on
+    the way (Lee et al., 2022). Memory does not grow with the steps.
 
-    After each step, the queries' gradient is pulled back through one step taken at a decaying mean of
-    the earlier weights. The paper applies each such estimate at once and trains the start by Reptile;
-    here a task's estimates are averaged, and the network gets the first-order meta-gradient.
+    The paper applies such an estimate after every inner step, and trains the start by Reptile. Here
+    meta-parameters change only between tasks, by the estimate for the last step, and the network gets the
+    first-order meta-gradient.
 
     Attributes:
-        refit_every: Outer steps between fits of the estimates' scale; 0 keeps it at 1. A fit compares
-            the last step's estimate with backpropagation along the straight line from start to end.
+        decay: How much of a step's effect outlasts the next step.
+        refit_every: Outer steps between fits of the estimate's scale; 0 keeps it at 1. A fit compares the
+            estimate with backpropagation along the straight line from the start to the end.
     """
 
     decay: float = 0.99
@@ -54,50 +49,53 @@ class HyperDistill(MetaGradient):
     def loss(
         self, loop: InnerLoop, pose: Pose, params: Any, state: Any, key: Any
     ) -> tuple[jax.Array, Report]:
-        (problem, score), (fixed, fixed_score) = pose(params), pose(stop_gradient(params))
+        def horizon(steps: Any) -> Any:
+            return (1 - self.decay**steps) / (1 - self.decay)
 
-        def distil(so_far: _Distilled, index: jax.Array, before: Weights, after: Weights) -> _Distilled:
-            horizon = (1 - self.decay ** (index + 1)) / (1 - self.decay)
-            point: Any = optax.incremental_update(before, so_far.point, 1 / horizon)
-            slope = jax.grad(lambda weights: fixed_score(Descent(weights))["loss"])(after)
-            last = optax.tree.scale(horizon, _pull_back(loop, fixed, point, index, slope)[1])
-            return _Distilled(point, slope, last, optax.tree.add(so_far.total, last))
+        def average(mean: Weights, index: jax.Array, before: Weights, after: Weights) -> Any:
+            return optax.incremental_update(before, mean, 1 / horizon(index + 1))
 
-        zeros = optax.tree.zeros_like(fixed.hyper)
-        descent = loop.run(fixed, False, distil, _Distilled(fixed.start, fixed.start, zeros, zeros))
+        def distilled(hyper: Hyper) -> Weights:
+            return optax.tree.scale(horizon(loop.steps), _step(loop, fixed, mean, hyper, loop.steps - 1))
+
+        def compare() -> jax.Array:
+            """The two sums of a least-squares fit of the straight line's gradient to the estimate."""
+            fixed_score = pose(stop_gradient(params))[1]
+            slope = jax.grad(lambda weights: fixed_score(Descent(weights))["loss"])(end)
+            [estimate] = jax.vjp(distilled, fixed.hyper)[1](slope)
+            along_line = _back_along_line(loop, fixed, end, slope)
+            return jnp.stack([optax.tree.vdot(estimate, along_line), optax.tree.vdot(estimate, estimate)])
+
+        problem, score = pose(params)
+        fixed = stop_gradient(problem)
+        end, _, mean = loop.run(fixed, False, average, fixed.start)
+        agreement, size = state["fit"]
+        scale = jnp.where(size > 0, agreement / jnp.where(size > 0, size, 1), 1)
+        carrier = optax.tree.add_scale(problem.start, scale, distilled(problem.hyper))
+        metrics = score(Descent(differentiated_as(end, carrier)))
 
         done, fit = jnp.round(state["outer_steps"]), state["fit"]
         if self.refit_every:
-            due = done % self.refit_every == 0
-            fit = jax.lax.cond(due, lambda: _FIT_MEMORY * fit + _compare(loop, fixed, descent), lambda: fit)
-        agreement, size = state["fit"]
-        scale = jnp.where(size > 0, agreement / jnp.where(size > 0, size, 1), 1)
-
-        metrics = score(Descent(differentiated_as(descent.weights, problem.start)))
-        indirect = scale / loop.steps * optax.tree.vdot(descent.folded.total, problem.hyper)
-        loss = differentiated_as(metrics["loss"], metrics["loss"] + indirect)
-        return loss, Report(metrics, {"outer_steps": done + 1, "fit": fit})
+            fit = jax.lax.cond(
+                done % self.refit_every == 0, lambda: _FIT_MEMORY * fit + compare(), lambda: fit
+            )
+        return metrics["loss"], Report(metrics, {"outer_steps": done + 1, "fit": fit})
 
 
-def _pull_back(loop: InnerLoop, problem: Problem, point: Weights, index: Any, slope: Weights) -> Any:
-    """The gradients, for the weights and for `problem.hyper`, of `slope` times one step from `point`."""
-
-    def step(weights: Weights, hyper: Hyper) -> Weights:
-        return loop.step(problem.with_hyper(hyper), weights, loop.update.start(hyper.update, weights), index)[
-            0
-        ]
-
-    return jax.vjp(step, point, problem.hyper)[1](slope)
+def _step(loop: InnerLoop, problem: Problem, weights: Weights, hyper: Hyper, index: Any) -> Weights:
+    return loop.step(problem.with_hyper(hyper), weights, loop.update.start(hyper.update, weights), index)[0]
 
 
-def _compare(loop: InnerLoop, problem: Problem, descent: Descent) -> jax.Array:
-    """The two sums of a least-squares fit of the straight line's gradient to the last estimate."""
+def _back_along_line(loop: InnerLoop, problem: Problem, end: Weights, slope: Weights) -> Hyper:
+    """The gradient for `problem.hyper`, had the weights moved to `end` at a steady pace."""
 
     def back(carry: tuple[Weights, Hyper], index: jax.Array) -> tuple[Any, None]:
-        point: Any = optax.incremental_update(descent.weights, problem.start, index / loop.steps)
-        slope, part = _pull_back(loop, problem, point, index, carry[0])
-        return (slope, optax.tree.add(carry[1], part)), None
+        point = optax.incremental_update(end, problem.start, index / loop.steps)
+        pull_back = jax.vjp(
+            lambda weights, hyper: _step(loop, problem, weights, hyper, index), point, problem.hyper
+        )[1]
+        earlier, part = pull_back(carry[0])
+        return (earlier, optax.tree.add(carry[1], part)), None
 
-    last, first = descent.folded.last, (descent.folded.query_slope, optax.tree.zeros_like(problem.hyper))
-    (_, along_line), _ = jax.lax.scan(back, first, jnp.arange(loop.steps), reverse=True)
-    return jnp.stack([optax.tree.vdot(last, along_line), optax.tree.vdot(last, last)])
+    last = (slope, optax.tree.zeros_like(problem.hyper))
+    return jax.lax.scan(back, last, jnp.arange(loop.steps), reverse=True)[0][1]

@@ -57,6 +57,8 @@ class LSTM(Update):
     units: int = 20
 
     def __post_init__(self) -> None:
+        if min(self.layers, self.units) < 1:
+            raise UserError("An LSTM needs at least 1 layer and 1 unit.")
         if self.gated and not 0 < self.rate < 1:
             raise UserError(f"The rate is {self.rate}, but an LSTM's gate must start between 0 and 1.")
 

@@ -174,7 +174,9 @@ class Composed(Learner):
         adapt_key, key = jax.random.split(key)
 
         def pose(params: Tree) -> tuple[Problem, Callable[[Descent], Metrics]]:
-            problem, finish = self._pose(variables | {"params": params}, support, adapt_key)
+            problem, finish = self._pose(
+                variables | {"params": variables["params"] | params}, support, adapt_key
+            )
 
             def score_queries(descent: Descent) -> Metrics:
                 adapted = finish(descent)
@@ -188,7 +190,10 @@ class Composed(Learner):
             metrics = pose(variables["params"])[1](Descent({}))
             return metrics["loss"], Report(metrics, {})
         state = variables.get(META_GRADIENT, {})
-        loss, report = estimator.loss(self.inner, pose, variables["params"], state, key)
+        trained = {
+            name: tree for name, tree in variables["params"].items() if name not in self.backbone.frozen
+        }
+        loss, report = estimator.loss(self.inner, pose, trained, state, key)
         return loss, Report(report.metrics, {META_GRADIENT: report.state} if state else {})
 
     def _pose(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import flax.linen as nn
 import jax
+from flax.errors import FlaxError
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets.backbone import Backbone
@@ -45,6 +46,12 @@ class _Layers(nn.Module):
     layers: tuple[Callable[..., jax.Array], ...]
 
     def __call__(self, inputs: jax.Array, mask: jax.Array | None) -> jax.Array:
-        for layer in self.layers:
-            inputs = layer(inputs)
+        try:
+            for layer in self.layers:
+                inputs = layer(inputs)
+        except FlaxError as error:
+            raise UserError(
+                f"The backbone cannot run ({str(error).splitlines()[0]}): it must fit the stored weights "
+                "and the images, and have no state or randomness of its own."
+            ) from error
         return inputs

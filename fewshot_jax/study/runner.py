@@ -35,8 +35,12 @@ def run_trials(store: Store, trials: Sequence[Trial], deadline: float = math.inf
     for trial in (trial for trial in trials if store.missing(trial)):
         if time.monotonic() > deadline:
             return
+        workdir = store.workdir(trial)
+        if (done := workdir.latest.step() or 0) > trial.config.train.steps:
+            warn("%s is past this length, at step %d, so its cells stay missing.", workdir.path, done)
+            continue
         logger.info("%s, seed %d", trial.name, trial.config.seed)
-        experiment, workdir = Experiment(trial.config), store.workdir(trial)
+        experiment = Experiment(trial.config)
         trained_on = sources.describe(experiment.datasets)["fingerprint"]
         require_copy(known, trial.config.data.name, trained_on, store.path)
         if not experiment.train(workdir.path, deadline):

@@ -37,3 +37,4 @@ def deferred_signals() -> Iterator[Callable[[], bool]]:
         restore()
     if waiting:
         signal.raise_signal(waiting[0])
+        raise KeyboardInterrupt  # Even if its handler returns, the run must not pass for finished.

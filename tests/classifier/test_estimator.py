@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 
@@ -42,6 +43,11 @@ def test_a_prediction_is_the_same_alone_or_among_others_in_any_order(fitted):
     together, order = fitted.predict_proba(images), np.random.default_rng(0).permutation(210)
     np.testing.assert_array_equal(fitted.predict_proba(images[order]), together[order])
     np.testing.assert_array_equal(fitted.predict_proba(images[-1:]), together[-1:])
+
+
+def test_it_can_be_pickled_as_scikit_learns_tools_expect(fitted):
+    copy = pickle.loads(pickle.dumps(fitted))
+    np.testing.assert_array_equal(copy.predict_proba(QUERIES), fitted.predict_proba(QUERIES))
 
 
 def test_paths_images_and_arrays_agree(fitted, tmp_path):

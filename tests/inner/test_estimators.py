@@ -119,13 +119,10 @@ def test_evograd_differentiates_the_shares_of_two_copies():
 def test_hyperdistill_pulls_back_through_one_step_at_the_decaying_mean(decay):
     learner, variables, theta = regressor(3, RATE, inner.HyperDistill(decay, refit_every=0))
     path = np.array([descend(theta, steps, 0.125) for steps in range(4)])
-    estimates = []
-    for steps in (1, 2, 3):
-        shares = decay ** np.arange(steps)[::-1]  # With no decay, only the last step: the one-step gradient.
-        point = shares @ path[:steps] / shares.sum()
-        estimates.append(-shares.sum() * slope(point) @ slope(path[steps], TASK.query))
+    shares = decay ** np.array([2, 1, 0])  # With no decay, only the last step: the one-step gradient.
+    point = shares @ path[:3] / shares.sum()
     gradient = meta_gradient(learner, variables)
-    assert_allclose(flat(gradient["meta"]), np.mean(estimates))
+    assert_allclose(flat(gradient["meta"]), -shares.sum() * slope(point) @ slope(path[3], TASK.query))
     assert_allclose(flat(gradient["head"]), slope(path[3], TASK.query))
 
 

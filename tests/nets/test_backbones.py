@@ -9,7 +9,7 @@ from PIL import Image
 
 from experiments.config_file import load_config
 from fewshot_jax import FewShotClassifier, model
-from fewshot_jax.config import build_learner
+from fewshot_jax.config import build_learner, compose
 from fewshot_jax.data import Preprocessing
 from fewshot_jax.data.images import preprocess
 from fewshot_jax.experiment import Experiment
@@ -19,7 +19,7 @@ from fewshot_jax.nets import hub, resnet12
 from fewshot_jax.nets.convolution import convolve
 from tests.data.samples import refused
 from tests.networks import swatches, tiny_dinov2
-from tests.toys import KEY, assert_close, flat, random_task
+from tests.toys import KEY, assert_close, dense, flat, random_task, random_variables
 
 SHORT = (
     "train.steps=2",
@@ -118,3 +118,13 @@ def test_a_description_survives_json(tmp_path):
     network = hub.describe(str(tiny_dinov2(tmp_path)))
     assert type(network).from_json(json.loads(json.dumps(network.to_json()))) == network
     assert dataclasses.astuple(network.preprocessing) == (28, 3, False, 0.875, "bicubic")
+
+
+def test_evolution_strategies_leave_frozen_weights_alone():
+    backbone = dataclasses.replace(dense(), frozen=("early",))
+    learner, task = compose("es_maml", backbone, "support", pairs=1), random_task()
+    variables = random_variables(learner, task)
+    gradient = jax.jit(jax.grad(lambda params: learner.loss(variables | {"params": params}, task, KEY)[0]))
+    found = gradient(variables["params"])
+    assert flat(found["penult"]).all()
+    assert not flat(found["early"]).any()

@@ -175,20 +175,25 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_is_kept(trainer, t
     assert damaged.metrics() == whole.metrics()
 
 
-def test_ctrl_c_saves_between_checkpoints_and_the_restart_is_exact(trainer, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("number", "handler"), [(signal.SIGINT, signal.default_int_handler), (signal.SIGTERM, lambda *_: None)]
+)
+def test_a_signal_saves_between_checkpoints_and_the_restart_is_exact(
+    trainer, tmp_path, monkeypatch, number, handler
+):
     whole, take, calls = run_to(trainer, tmp_path / "whole", 20), EPISODES.take, []
 
     def take_and_interrupt(rows):
         calls.append(rows)
         if len(calls) == 1:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(number)
         return take(rows)
 
     monkeypatch.setattr(EPISODES, "take", take_and_interrupt)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    previous = signal.signal(number, handler)
     with pytest.raises(KeyboardInterrupt):
         run_to(trainer, tmp_path / "stopped", 20)
-    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+    assert signal.signal(number, previous) is handler
     assert Workdir(tmp_path / "stopped").latest.step() == 5
     resumed = run_to(trainer, tmp_path / "stopped", 20)
     np.testing.assert_array_equal(flat(resumed.latest.load()), flat(whole.latest.load()))
