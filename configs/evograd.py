@@ -13,7 +13,8 @@ def get_config(preset: str = "") -> ConfigDict:
     return base_config(
         "evograd",
         preset,
-        default={"method.steps": 2, "method.rate": 0.2},
+        # With true labels, free weights pile onto the hardest example, and accuracy falls by 25 points.
+        default={"method.steps": 2, "method.rate": 0.2, "method.floor": 0.8},
         paper={**MAML_PAPER, "method.test_steps": 10},
         sinusoid_noisy={
             "task.shots": 40,

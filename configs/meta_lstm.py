@@ -9,7 +9,7 @@ def get_config(preset: str = "") -> ConfigDict:
     return base_config(
         "meta_lstm",
         preset,
-        default={"method.steps": 1, "method.rate": 0.4, "train.steps": 1000, "train.halve_every": 500},
+        default={"method.steps": 1, "method.rate": 0.4},
         paper={**MAML_PAPER, "method.steps": 12, "train.tasks_per_batch": 1},
         paper_5shot={"method.steps": 5, "train.tasks_per_batch": 1},
         sinusoid={"method.steps": 1},

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from fewshot_jax.errors import UserError
 from fewshot_jax.heads.prototypes import class_means, distances
 from fewshot_jax.task import Examples, example_losses, score
 
@@ -69,9 +70,17 @@ class ExampleWeights(LearnedLoss):
 
     The function has one hidden layer and starts flat (after Shu et al., 2019). A task's weights average 1,
     so that they cannot stand in for a larger step.
+
+    Attributes:
+        floor: No example weighs less than this share of another.
     """
 
+    floor: float = 0
     units: int = 16
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.floor <= 1:
+            raise UserError(f"The floor of the weights is {self.floor}, but must be from 0 to 1.")
 
     def init(self, key: jax.Array) -> dict[str, jax.Array]:
         kernel, bias = jax.random.normal(key, (2, self.units))
@@ -79,7 +88,7 @@ class ExampleWeights(LearnedLoss):
 
     def weigh(self, params: Any, losses: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         hidden = jnp.tanh(jnp.log1p(losses)[:, None] * params["kernel"] + params["bias"])
-        weights = jax.nn.sigmoid(hidden @ params["output"])
+        weights = self.floor + (1 - self.floor) * jax.nn.sigmoid(hidden @ params["output"])
         return weights / weights.mean(where=mask)
 
     def bind(self, params: Any) -> InnerLoss:

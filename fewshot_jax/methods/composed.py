@@ -108,12 +108,15 @@ class Composed(Learner):
             "loss": self.inner_loss.init(loss_key) if isinstance(self.inner_loss, LearnedLoss) else {},
             "modulation": self.modulation.init(modulation_key, body, task.support) if self.modulation else {},
         }
-        size = optax.tree.size
-        fixed = size((params, meta["modulation"])) - size(select(params, self.adapts + self.backbone.frozen))
-        carried = size(self.inner.update.start(meta["update"], weights)) if self.adapts else 0
-        state = self.inner.meta_gradient.init(Sizes(size(meta["update"]), size(meta["loss"]), fixed, carried))
+        fixed = _size((params, meta["modulation"])) - _size(
+            select(params, self.adapts + self.backbone.frozen)
+        )
+        carried = _size(self.inner.update.start(meta["update"], weights)) if self.adapts else 0
+        state = self.inner.meta_gradient.init(
+            Sizes(_size(meta["update"]), _size(meta["loss"]), fixed, carried)
+        )
         return {
-            "params": params | ({META: meta} if size(meta) else {}),
+            "params": params | ({META: meta} if _size(meta) else {}),
             STATISTICS: statistics if self.norm == "running" else {},
         } | ({META_GRADIENT: state} if state else {})
 
@@ -283,3 +286,7 @@ def _flatten(outputs: jax.Array) -> jax.Array:
 
 def _present(support: Examples) -> jax.Array | None:
     return None if support.mask is None or support.ways is None else support.present
+
+
+def _size(tree: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))

@@ -96,10 +96,11 @@ def evograd(
     rate: float = 0.01,
     sigma: float = 0.001,
     temperature: float = 0.05,
+    floor: float = 0.0,
 ) -> Composed:
     """First-order MAML whose support examples get weights that EvoGrad learns (Bohdal et al., 2021)."""
     learner = fomaml(backbone, norm, adapts=adapts, steps=steps, test_steps=test_steps, rate=rate)
-    return _weighing_examples(learner, inner.EvoGrad(sigma, temperature))
+    return _weighing_examples(learner, inner.EvoGrad(sigma, temperature), floor)
 
 
 def hyperdistill(
@@ -112,15 +113,16 @@ def hyperdistill(
     rate: float = 0.01,
     decay: float = 0.99,
     refit_every: int = 50,
+    floor: float = 0.0,
 ) -> Composed:
     """First-order MAML whose support examples get weights that HyperDistill learns (Lee et al., 2022)."""
     learner = fomaml(backbone, norm, adapts=adapts, steps=steps, test_steps=test_steps, rate=rate)
-    return _weighing_examples(learner, inner.HyperDistill(decay, refit_every))
+    return _weighing_examples(learner, inner.HyperDistill(decay, refit_every), floor)
 
 
-def _weighing_examples(learner: Composed, meta_gradient: inner.MetaGradient) -> Composed:
+def _weighing_examples(learner: Composed, meta_gradient: inner.MetaGradient, floor: float) -> Composed:
     loop = dataclasses.replace(learner.inner, meta_gradient=meta_gradient)
-    return dataclasses.replace(learner, inner=loop, inner_loss=inner.ExampleWeights())
+    return dataclasses.replace(learner, inner=loop, inner_loss=inner.ExampleWeights(floor))
 
 
 METHODS: dict[str, Callable[..., Composed]] = {

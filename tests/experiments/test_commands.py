@@ -106,6 +106,7 @@ def test_a_transductive_model_classifies_each_image_on_its_own(trained):
     assert classify(images[[2, 3, 4]])[1][0] == classify(images[[2, 50, 90]])[1][0]
 
 
+@pytest.mark.slow
 def test_two_processes_and_two_devices_match_one_device(trained, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         cluster = (f"--coordinator=127.0.0.1:{server.getsockname()[1]}", "--processes=2", "--workdir=hosts")

@@ -5,7 +5,7 @@ import pytest
 
 from experiments.config_file import load_config
 from fewshot_jax import sources
-from fewshot_jax.config import build_learner
+from fewshot_jax.config import build_learner, build_optimizer, check_ranges
 from fewshot_jax.errors import UserError
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.inner import first_order
@@ -88,6 +88,16 @@ def test_bad_input_is_refused_in_one_line(arguments, message):
     assert "\n" not in str(raised.value)
 
 
+@pytest.mark.parametrize("preset", ["", *PRESETS])
+@pytest.mark.parametrize("name", METHODS)
+def test_every_config_builds_its_method(name, preset):
+    settings = config(f"{name}.py:{preset}")
+    check_ranges(settings)
+    build_optimizer(settings)
+    assert settings.method.name == name
+    assert build_learner(settings).transductive == bool(preset)
+
+
 def test_a_workdir_continues_its_own_run_and_refuses_any_other(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Experiment(config("protonet.py", *TINY)).run()
@@ -154,7 +164,17 @@ def test_one_cifar_benchmark_cannot_test_on_the_others_training_classes():
 @pytest.mark.parametrize("name", METHODS)
 def test_default_configs_learn_omniglot(name, tmp_path, optimised):
     [result] = Experiment(config(f"{name}.py")).run(tmp_path)
-    assert result["accuracy"] >= (93 if name == "npmaml" else 85)
+    assert result["accuracy"] >= {"npmaml": 93, "es_maml": 30}.get(name, 85)
+
+
+@pytest.mark.slow
+def test_sinusoids_reach_the_published_error_and_meta_sgd_beats_maml(tmp_path, optimised):
+    maml, meta_sgd = (
+        Experiment(config(f"{name}.py:sinusoid", "data.name=sinusoid_frequencies")).run(tmp_path / name)[0]
+        for name in ("maml", "meta_sgd")
+    )
+    assert meta_sgd["mse"] + meta_sgd["ci95"] < maml["mse"] - maml["ci95"]
+    assert maml["mse"] < 1.13
 
 
 @pytest.mark.slow

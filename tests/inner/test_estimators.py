@@ -157,7 +157,7 @@ def test_example_weights_start_at_one_and_scale_each_examples_gradient():
     learner, variables, theta = regressor(1, SGD, inner_loss=weights)
     assert_allclose(adapted(learner, variables), descend(theta, 1, 0.1))
     params = variables["params"]["meta"]["loss"]
-    params["output"] = np.linspace(-1, 1, 16)
+    params["output"] = np.linspace(-4, 4, 16)
     outputs = design(TASK.support) @ theta
     each = weights.weigh(params, example_losses(outputs[:, None], TASK.support))
     gradient = design(TASK.support).T @ (each * (outputs - TASK.support.targets[:, 0])) / 4
