@@ -31,8 +31,8 @@ RELATIVES = {
     ),
     "leo": "anil",
 }
-SIZED = ("maml", "fomaml", "reptile", "imaml", "forward_mode", "es_maml")
-_ROUNDS, _TIMED_STEPS, _LENGTHS = 5, 10, (10, 100)
+SIZED = ("maml", "fomaml", "reptile", "imaml", "forward_mode", "es_maml", "evograd", "hyperdistill")
+_ROUNDS, _TIMED_STEPS, _LENGTHS = 3, 10, (10, 100)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 
 from fewshot_jax.config import PRESETS, base_config
 
-_BEST = {"model.norm": "support", "method.rates": "tensor"}
+_BEST = {"model.norm": "support", "method.rates": "tensor", "method.inner_loss": "cross_entropy"}
 
 
 def get_config(preset: str = "") -> ConfigDict:

@@ -1,11 +1,14 @@
 """Picking from, merging and perturbing nested dictionaries of parameters."""
 
 import fnmatch
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.typing import DTypeLike
 
 Weights = dict[str, Any]
 
@@ -26,13 +29,17 @@ def overlay(selected: Weights, weights: Weights) -> Weights:
     return unflatten_dict(flatten_dict(weights, keep_empty_nodes=True) | flatten_dict(selected))
 
 
-def noise_like(key: jax.Array, tree: Any) -> Any:
-    """Standard normal arrays. Adding classes to a last axis leaves the other classes' draws as they are."""
+def noise_like(key: jax.Array, tree: Any, draw: Callable[..., jax.Array] = jax.random.normal) -> Any:
+    """Random arrays. Adding classes to a last axis leaves the other classes' draws as they are."""
     leaves, structure = jax.tree.flatten(tree)
-    return jax.tree.unflatten(
-        structure,
-        (
-            jax.random.normal(jax.random.fold_in(key, index), leaf.shape[::-1], leaf.dtype).T
-            for index, leaf in enumerate(leaves)
-        ),
+    drawn = (
+        draw(jax.random.fold_in(key, i), leaf.shape[::-1], leaf.dtype).T for i, leaf in enumerate(leaves)
     )
+    return jax.tree.unflatten(structure, drawn)
+
+
+def random_signs(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+    """1 or -1. Random words are dear on a CPU, so each gives 32 signs."""
+    size = math.prod(shape)
+    words = jax.random.bits(key, (math.ceil(size / 32),), jnp.uint32)
+    return 1 - 2 * jnp.unpackbits(words.view(jnp.uint8))[:size].reshape(shape).astype(dtype)

@@ -14,7 +14,7 @@ from fewshot_jax.inner.loop import Descent, InnerLoop, MetaGradient, Pose, Sizes
 from fewshot_jax.inner.meta_gradients import differentiated_as
 from fewshot_jax.learner import Report
 from fewshot_jax.task import Metrics
-from fewshot_jax.weights import noise_like
+from fewshot_jax.weights import noise_like, random_signs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +81,7 @@ class EvoGrad(MetaGradient):
         weights = loop.run(problem, second_order=False).weights
         fixed, context = stop_gradient((weights, problem.context))
         offsets = [
-            jax.tree.map(lambda noise: self.sigma * jnp.sign(noise), noise_like(own, fixed))
+            optax.tree.scale(self.sigma, noise_like(own, fixed, random_signs))
             for own in jax.random.split(key)
         ]
         losses = [

@@ -63,6 +63,7 @@ class Annealed(MetaGradient):
         share = jnp.maximum(self.every_step_for - done, 0) / (max(self.every_step_for, 1) * loop.steps)
 
         def add_loss(total: jax.Array, index: jax.Array, before: Weights, after: Weights) -> jax.Array:
+            @jax.checkpoint  # Or room for its activations would be cleared even when it is skipped.
             def added() -> jax.Array:
                 return total + share * score(Descent(after))["loss"]
 

@@ -14,7 +14,7 @@ from fewshot_jax import inner, methods
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets.mlp import mlp
 from fewshot_jax.task import example_losses
-from fewshot_jax.weights import noise_like
+from fewshot_jax.weights import noise_like, random_signs
 from tests.inner.quadratic import HESSIAN, TASK, adapted, descend, design, meta_gradient, regressor, slope
 from tests.toys import KEY, assert_close, dense, flat, random_task, random_variables, with_inner
 
@@ -104,7 +104,7 @@ def test_evograd_differentiates_the_shares_of_two_copies():
     theta, rows = adapted(learner, variables), design(TASK.support)
     keys = jax.random.split(jax.random.split(KEY)[1])
     copies = np.array(
-        [theta + 0.01 * np.sign(flat(noise_like(key, variables["params"]["head"]))) for key in keys]
+        [theta + 0.01 * flat(noise_like(key, variables["params"]["head"], random_signs)) for key in keys]
     )
     outputs = copies @ rows.T
     penalties = (outputs**2).mean(axis=1)
@@ -157,7 +157,7 @@ def test_example_weights_start_at_one_and_scale_each_examples_gradient():
     learner, variables, theta = regressor(1, SGD, inner_loss=weights)
     assert_allclose(adapted(learner, variables), descend(theta, 1, 0.1))
     params = variables["params"]["meta"]["loss"]
-    params["output"] = np.linspace(-4, 4, 16)
+    params["output"] = -np.array(params["kernel"])
     outputs = design(TASK.support) @ theta
     each = weights.weigh(params, example_losses(outputs[:, None], TASK.support))
     gradient = design(TASK.support).T @ (each * (outputs - TASK.support.targets[:, 0])) / 4
