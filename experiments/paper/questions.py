@@ -111,10 +111,10 @@ def _norms() -> Question:
 
 
 def _beyond() -> Question:
-    baseline = PROTONET.changed(_SUPPORT)
+    baseline = PROTONET.changed(_SUPPORT | {"method.squared": False})
     variants = [NPMAML.changed(_SUPPORT | changes) for changes in _BEYOND]
     variants += [best_npmaml(), best_npmaml().changed(_MIXED)]
-    variants += [baseline.changed(changes) for changes in ({}, {"method.squared": False}, _MIXED)]
+    variants += [baseline.changed(changes) for changes in ({"method.squared": True}, {}, _MIXED)]
 
     def columns(variant: Variant, split: str) -> dict[str, Entry]:
         entries = {}
@@ -136,8 +136,9 @@ def _beyond() -> Question:
     rows["`npmaml.py:best`, on test classes"] = columns(best_npmaml(), "test")
     return Question(
         "How good can NP-MAML be without transduction?",
-        "5-way 1-shot, all under `support` normalisation. Mixed training has 3 to 8 ways and up to 16 "
-        "support images. The last row is the only one on test classes.",
+        "5-way 1-shot, all under `support` normalisation. Gains are over ProtoNet with NP-MAML's unsquared "
+        "distance. Mixed training has 3 to 8 ways and up to 16 support images. The "
+        "last row is the only one on test classes.",
         rows,
     )
 
