@@ -28,3 +28,9 @@ def test_a_workdir_of_format_1_scores_as_it_did_and_its_command_resumes_it(tmp_p
         2,
         3,
     ]
+
+
+def test_the_shipped_model_opens_by_name_and_has_the_steps_that_its_name_says():
+    model = Model.load("npmaml-mini-imagenet-2000-steps")
+    assert (model.step, model.learner.transductive) == (2000, False)
+    assert model.config.method.to_dict() == config("npmaml.py:best").method.to_dict()
