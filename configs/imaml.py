@@ -11,5 +11,5 @@ def get_config(preset: str = "") -> ConfigDict:
         preset,
         default={"method.steps": 4, "method.rate": 0.1, "method.strength": 2.0, "method.iterations": 2},
         paper=MAML_PAPER,
-        sinusoid={"method.rate": 0.002},
+        sinusoid={"method.rate": 0.004, "method.steps": 40, "method.strength": 5.0},
     )
