@@ -50,7 +50,10 @@ def cka_by_method(results: Results) -> Figure | None:
                     label=method,
                 )
         axes.set(
-            title=f"{_DATASETS[dataset]}, {trained} → {tested} shots", xticks=range(3), xticklabels=_PARTS
+            title=f"{_DATASETS[dataset]}, {trained} → {tested} shots",
+            xlim=(-0.5, 2.5),
+            xticks=range(3),
+            xticklabels=_PARTS,
         )
     return _finished(figure)
 
