@@ -56,7 +56,9 @@ def test_every_route_of_convolution_gives_xlas_answer(side, channels, size, stri
 def test_resnet12_has_the_usual_size():
     params, _, features = jax.eval_shape(resnet12().init, KEY, np.zeros((2, 84, 84, 3), np.float32))
     widths = [(3, 64), (64, 160), (160, 320), (320, 640)]
-    assert optax.tree.size(params) == sum((9 + 1) * a * b + 2 * 9 * b * b + 4 * 2 * b for a, b in widths)
+    assert sum(leaf.size for leaf in jax.tree.leaves(params)) == sum(
+        (9 + 1) * a * b + 2 * 9 * b * b + 4 * 2 * b for a, b in widths
+    )
     assert features.shape == (2, 640)
 
 
