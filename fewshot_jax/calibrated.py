@@ -119,8 +119,7 @@ class Calibrated(Learner):
         order = jnp.lexsort((support.targets, ~support.kept))
         dealt = jnp.pad(order, (0, -count % folds), constant_values=count).reshape(-1, folds).T
         # A fold is too small a batch to normalise itself.
-        alone = dataclasses.replace(self.learner, norm="support") if self.transductive else self.learner
-        judge = dataclasses.replace(self, learner=alone)
+        judge = dataclasses.replace(self, learner=self.learner.inductive())
 
         def predict_fold(rows: jax.Array) -> jax.Array:
             held = judged & jnp.isin(jnp.arange(count), rows)

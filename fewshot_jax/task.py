@@ -7,6 +7,8 @@ import optax
 
 Metrics = dict[str, jax.Array]
 
+ABSENT_LOGIT = -1e30  # For a label that no example has. Finite, so that padding's loss can be zeroed.
+
 
 @flax.struct.dataclass
 class Examples:

@@ -67,17 +67,20 @@ class Variant(NamedTuple):
 
     def changed(self, settings: Settings) -> "Variant":
         """Equal configs give equal variants, so that questions and tables share their runs."""
-        config = preset(self.method, "paper" if self.shots == 1 else "paper_5shot")
+        config = self._unchanged()
         changes = {
             key: value for key, value in {**dict(self.changes), **settings}.items() if config[key] != value
         }
         return self._replace(changes=tuple(sorted(changes.items())))
 
     def config(self, scale: Scale, seed: int) -> ConfigDict:
-        config = preset(self.method, "paper" if self.shots == 1 else "paper_5shot")
+        config = self._unchanged()
         sizes = {"seed": seed, "train.steps": scale.steps, "task.queries": scale.queries}
         config.update_from_flattened_dict({**scale.settings, **sizes, **dict(self.changes)})
         return config
+
+    def _unchanged(self) -> ConfigDict:
+        return preset(self.method, "paper" if self.shots == 1 else "paper_5shot")
 
 
 def preset(method: str, name: str) -> ConfigDict:

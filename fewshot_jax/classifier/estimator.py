@@ -208,8 +208,7 @@ def _able_to_tell(model: Model, ways: int) -> Model:
 
 def _stages(model: Model) -> tuple[Embedding | None, Calibrated]:
     """What runs once per image, if anything can, and the learner that follows. It is never transductive."""
-    tester = model.learner.for_testing()
-    learner = model.calibrated(dataclasses.replace(tester, norm="support") if tester.transductive else tester)
+    learner = model.calibrated(model.learner.for_testing().inductive())
     return learner.split_embedding() or (None, learner)
 
 

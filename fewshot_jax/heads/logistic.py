@@ -10,7 +10,7 @@ import optax
 from fewshot_jax.heads.base import Head
 from fewshot_jax.heads.linear import Linear, Weights
 from fewshot_jax.heads.prototypes import unit
-from fewshot_jax.task import Examples
+from fewshot_jax.task import ABSENT_LOGIT, Examples
 
 _MOST_ITERATIONS = 100
 _TOLERANCE = 1e-4  # of the mean loss's gradient
@@ -34,7 +34,7 @@ class Logistic(Head):
         )
 
         def loss(weights: Weights) -> jax.Array:
-            logits = jnp.where(support.present, self.apply(weights, features), -1e30)
+            logits = jnp.where(support.present, self.apply(weights, features), ABSENT_LOGIT)
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, support.targets)
             penalty = jnp.square(weights["kernel"]).sum() / (2 * self.c)
             return losses @ shares + penalty / support.kept.sum()

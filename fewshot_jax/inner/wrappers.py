@@ -12,6 +12,8 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.inner.loop import Step, Update
 from fewshot_jax.weights import Weights, overlay, select
 
+_NORMS = ("*/scale", "*/shift")
+
 
 @dataclasses.dataclass(frozen=True)
 class _Around(Update):
@@ -68,12 +70,12 @@ class PerStepNorms(_Around):
     steps: int
 
     def own_params(self, weights: Weights) -> Weights:
-        norms = select(weights, ("*/scale", "*/shift"))
+        norms = select(weights, _NORMS)
         return jax.tree.map(lambda leaf: jnp.zeros((self.steps, *leaf.shape), leaf.dtype), norms)
 
     def correct(self, params: Weights, weights: Weights, step: Step) -> Weights:
         offsets = jax.tree.map(lambda leaf: leaf.at[step.number].get(mode="fill", fill_value=0), params)
-        return overlay(optax.tree.add(select(weights, ("*/scale", "*/shift")), offsets), weights)
+        return overlay(optax.tree.add(select(weights, _NORMS), offsets), weights)
 
 
 class Share(NamedTuple):

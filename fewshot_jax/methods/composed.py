@@ -17,7 +17,7 @@ from fewshot_jax.learner import Embedding, Learner, Report, Variables
 from fewshot_jax.methods.modulation import Modulation
 from fewshot_jax.nets.backbone import Backbone, Tree
 from fewshot_jax.nets.norm import STATISTICS
-from fewshot_jax.task import Examples, Metrics, Task, score
+from fewshot_jax.task import ABSENT_LOGIT, Examples, Metrics, Task, score
 from fewshot_jax.weights import overlay, select
 
 NORMS = ("support", "running", "batch")
@@ -26,7 +26,6 @@ META_GRADIENT = "meta_gradient"  # Among the variables, the estimator's state.
 _NO_STEPS = InnerLoop(0, SGD(0))
 _WHOLE_SUPPORT = View()
 _RUNNING_RATE = 0.1
-_ABSENT_LOGIT = -1e30  # Finite, so that padding's loss can be multiplied by zero.
 
 
 class Adapted(NamedTuple):
@@ -165,6 +164,10 @@ class Composed(Learner):
         inner = dataclasses.replace(self.inner, steps=steps)
         return dataclasses.replace(self, head=self.head.for_testing(), inner=inner, test_steps=None)
 
+    def inductive(self) -> "Composed":
+        """The same learner, but normalising by the support set if it would be transductive."""
+        return dataclasses.replace(self, norm="support") if self.transductive else self
+
     def split_embedding(self) -> tuple[Embedding, Learner] | None:
         frozen, adapting = self._split()
         if self.norm != "running" or not frozen.components:
@@ -269,7 +272,7 @@ class Composed(Learner):
 
     def _outputs(self, head: Any, features: jax.Array, present: jax.Array | None) -> jax.Array:
         outputs = self.head.apply(head, features)
-        return outputs if present is None else jnp.where(present, outputs, _ABSENT_LOGIT)
+        return outputs if present is None else jnp.where(present, outputs, ABSENT_LOGIT)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -82,16 +82,13 @@ def _train_together(
             due, halt = step % schedule.checkpoint_every == 0 or step == schedule.steps, interrupted()
             for index, run in enumerate(runs):
                 row = {name: float(values[:, index].mean()) for name, values in metrics.items()}
-                state = (
-                    jax.tree.map(lambda leaf, i=index: np.array(leaf)[i, ...], states)
-                    if due or halt
-                    else None
-                )
-                if due and state:
-                    _validate(trainer, run, step, state, row, schedule, validation)
-                else:
+                if not due:
                     run.workdir.log(step, row)
-                if state:  # It goes last: until it is there, a restart repeats all the above.
+                if due or halt:
+                    state = jax.tree.map(lambda leaf, index=index: np.array(leaf)[index, ...], states)
+                    if due:
+                        _validate(trainer, run, step, state, row, schedule, validation)
+                    # It goes last: until it is there, a restart repeats all the above.
                     run.workdir.latest.save(step, flax.serialization.to_state_dict(state))
             progress.set_postfix(loss=f"{metrics['loss'].mean():.3f}")
             if halt:
