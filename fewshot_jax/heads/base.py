@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -10,6 +11,15 @@ import jax.numpy as jnp
 
 from fewshot_jax.errors import UserError, require_positive
 from fewshot_jax.task import Examples, Outputs, Task, score
+
+
+def _in_full_precision(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def precise(*args: Any, **kwargs: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return method(*args, **kwargs)
+
+    return precise
 
 
 class Head(abc.ABC):
@@ -23,6 +33,13 @@ class Head(abc.ABC):
     centred: ClassVar[bool] = False  # Whether its weights get a `centre`: the training images' mean feature.
     positive: ClassVar[tuple[str, ...]] = ()  # Its attributes that must be above 0.
     fit_cost: ClassVar[int] = 1  # Roughly, beside solving one linear system in the examples.
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Every head multiplies in full precision. A GPU's default, TF32, is too coarse for their solvers."""
+        super().__init_subclass__(**kwargs)
+        for name in ("fit", "apply", "objective"):
+            if name in vars(cls):
+                setattr(cls, name, _in_full_precision(vars(cls)[name]))
 
     def __post_init__(self) -> None:
         require_positive(self, *self.positive)

@@ -30,7 +30,7 @@ class Ellipsoids(NamedTuple):
     def of(cls, centres: jax.Array, rows: jax.Array, support: Examples, ridge: Any = 1) -> "Ellipsoids":
         membership = support.membership.astype(rows.dtype)
         rows = jnp.where(support.kept[:, None], rows, 0) / jnp.sqrt(ridge)
-        gram = jnp.matmul(rows, rows.T, precision="highest") * (membership @ membership.T)
+        gram = (rows @ rows.T) * (membership @ membership.T)
         factor = jnp.linalg.cholesky(jnp.eye(len(rows), dtype=rows.dtype) + gram)
         axes = solve_triangular(factor, rows, lower=True)
         return cls(centres, axes, membership, 2 * jnp.log(jnp.diag(factor)) @ membership)
