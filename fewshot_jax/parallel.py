@@ -1,6 +1,7 @@
 """How work on single tasks is batched and spread over devices. No other module decides this."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,12 +42,18 @@ class Parallel:
         """How many bytes of images one call should carry to all the devices."""
         return self.devices * (2**24 if self.mesh.devices.flat[0].platform == "cpu" else 2**28)
 
-    def require_even_share(self, tasks: int) -> None:
-        if tasks % self.devices:
+    def sharing(self, tasks: int) -> "Parallel":
+        """The same on the most devices that can share `tasks` evenly, as many in each process."""
+        devices = list(self.mesh.devices.flat)
+        by_process = [list(own) for _, own in itertools.groupby(devices, lambda each: each.process_index)]
+        if tasks % len(by_process):
             raise UserError(
-                f"{tasks} tasks per batch cannot be shared evenly among {self.devices} devices: "
-                f"set train.tasks_per_batch to a multiple of {self.devices}."
+                f"{tasks} tasks per batch cannot be shared evenly among {len(by_process)} processes: "
+                f"set train.tasks_per_batch to a multiple of {len(by_process)}."
             )
+        count = largest_divisor(tasks // len(by_process), at_most=min(map(len, by_process)))
+        used = np.array([device for own in by_process for device in own[:count]])
+        return dataclasses.replace(self, mesh=Mesh(used, (_AXIS,)))
 
     def map(self, function: Callable[..., Any], *stacked: Any) -> Any:
         """Applies `function` along the first axis of its arguments, on one device."""
@@ -109,6 +116,10 @@ class Parallel:
 
     def _place(self, array: np.ndarray, spec: PartitionSpec) -> jax.Array:
         return jax.make_array_from_callback(array.shape, NamedSharding(self.mesh, spec), array.__getitem__)
+
+
+def largest_divisor(number: int, at_most: int) -> int:
+    return max(count for count in range(1, at_most + 1) if number % count == 0)
 
 
 def _sharded_at(axis: int) -> PartitionSpec:

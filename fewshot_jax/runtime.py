@@ -7,6 +7,8 @@ import platform
 import jax
 import platformdirs
 
+from fewshot_jax.parallel import largest_divisor
+
 # XLA aborts when one CPU device waits 40 s for another, as it can on a busy machine. Allow a week.
 _PATIENCE = [
     f"--xla_cpu_collective_call_{what}_timeout_seconds=604800" for what in ("warn_stuck", "terminate")
@@ -25,8 +27,7 @@ def tune_process(tasks_per_batch: int | None = None) -> None:
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        devices = max(count for count in range(1, cores + 1) if (tasks_per_batch or count) % count == 0)
-        jax.config.update("jax_num_cpu_devices", devices)
+        jax.config.update("jax_num_cpu_devices", largest_divisor(tasks_per_batch or cores, at_most=cores))
     os.environ["XLA_FLAGS"] = " ".join([*_PATIENCE, os.environ.get("XLA_FLAGS", "")])
 
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]

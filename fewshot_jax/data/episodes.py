@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fewshot_jax.data.dataset import SPLITS, Dataset
+from fewshot_jax.data.dataset import SPLITS, Dataset, Split
 from fewshot_jax.data.regression import Rows
 from fewshot_jax.data.sampling import Classes, EpisodeShape
 from fewshot_jax.errors import UserError, require_choice
@@ -20,6 +21,8 @@ from fewshot_jax.task import Task
 _BLOCK = 128  # Episodes drawn by one call, so that any number of them needs one compilation.
 # Padding is cut to one of these shares of its capacity. Each is one more compilation.
 _PADDED_SHARES = (0.25, 0.5, 1.0)
+# Episodes of any shape share one copy of their images on the device, for as long as one of them lives.
+_DEVICE_COPIES: weakref.WeakValueDictionary[tuple[Split, ...], jax.Array] = weakref.WeakValueDictionary()
 
 
 class Episodes:
@@ -56,7 +59,7 @@ class Episodes:
     def take(self, rows: Any) -> Any:
         """The images at `rows`, as uint8 [*rows.shape, size, size, channels], on the device if they fit."""
         if self._on_device is not None:
-            return self._on_device[rows]
+            return _gather(self._on_device, rows)
         if len(self._splits) == 1:
             return self._splits[0].take(rows)
         images = np.empty(rows.shape + self._splits[0].images.shape[1:], self._splits[0].images.dtype)
@@ -95,9 +98,12 @@ class Episodes:
 
     @functools.cached_property
     def _on_device(self) -> jax.Array | None:
-        if sum(part.images.nbytes for part in self._splits) > _device_room():
+        splits = tuple(self._splits)
+        if sum(part.images.nbytes for part in splits) > _device_room():
             return None
-        return jnp.concatenate([jnp.asarray(part.images) for part in self._splits])
+        if (images := _DEVICE_COPIES.get(splits)) is None:
+            images = _DEVICE_COPIES[splits] = jnp.concatenate([jnp.asarray(part.images) for part in splits])
+        return images
 
 
 def padded_share(episodes: Task) -> np.ndarray:
@@ -112,6 +118,11 @@ def trim_padding(episodes: Task) -> Task:
     """Drops padding that none of these drawn episodes needs."""
     share = padded_share(episodes).max()
     return jax.tree.map(lambda leaf: leaf[..., : math.ceil(share * leaf.shape[-1])], episodes)
+
+
+@jax.jit
+def _gather(images: jax.Array, rows: jax.Array) -> jax.Array:
+    return images[rows]
 
 
 def _device_room() -> int:

@@ -40,7 +40,7 @@ class Trainer:
     parallel: Parallel = dataclasses.field(default_factory=Parallel.create)
 
     def __post_init__(self) -> None:
-        self.parallel.require_even_share(self.tasks_per_batch)
+        object.__setattr__(self, "parallel", self.parallel.sharing(self.tasks_per_batch))
         self._init.eval_shape(np.uint32(0))  # A learner that cannot be built fails here, before compiling.
 
     def init(self, seed: int) -> TrainState:

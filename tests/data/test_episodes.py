@@ -119,6 +119,19 @@ def test_sources_are_equally_likely_and_never_share_an_episode(monkeypatch, devi
     assert_uniform(np.bincount(rows[:, 0] < 12))
 
 
+def test_episodes_of_several_shapes_share_one_copy_on_the_device(monkeypatch):
+    def copies():
+        return sum(array.shape == dataset.split("train").images.shape for array in jax.live_arrays())
+
+    monkeypatch.setattr(episodes_module, "_device_room", lambda: 2**30)
+    dataset = blobs((7,) * 11)
+    several = [Episodes(dataset, "train", Fixed(ways, 1, 1)) for ways in (2, 3, 4)]
+    assert [len(each.take(np.arange(2))) for each in several] == [2, 2, 2]
+    assert copies() == 1
+    del several
+    assert copies() == 0
+
+
 @pytest.mark.parametrize(
     ("shape", "message"),
     [

@@ -86,9 +86,10 @@ def test_vmap_and_the_loop_agree_on_the_tuned_conv4():
     assert_close(flat(advanced(vmap, 1)) - start, flat(advanced(loop, 1)) - start, 1e-3)
 
 
-def test_a_batch_that_devices_cannot_share_evenly_is_refused():
-    with pytest.raises(UserError, match="3 tasks per batch cannot be shared evenly among 2 devices"):
-        make_trainer(tasks_per_batch=3)
+@pytest.mark.parametrize(("tasks", "devices"), [(1, 1), (3, 1), (4, 2), (6, 2)])
+def test_training_uses_the_most_devices_that_share_the_batch_evenly(tasks, devices):
+    on_two = Parallel(jax.sharding.Mesh(np.array(jax.devices("cpu")), ("tasks",)), vmap=False)
+    assert make_trainer(tasks_per_batch=tasks, parallel=on_two).parallel.devices == devices
 
 
 def test_seeds_trained_together_equal_seeds_trained_alone(trainer):
