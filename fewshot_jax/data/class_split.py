@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import itertools
 import json
 from collections.abc import Iterable
 
@@ -20,6 +21,11 @@ _SPELLINGS = {
 
 def split_named(word: str) -> str | None:
     return _SPELLINGS.get(word.lower())
+
+
+def split_within(name: str) -> str | None:
+    """The split that a name such as `seg_train` or `TestSet` contains."""
+    return next((split for split in SPLITS if split in name.lower()), None)
 
 
 def assign_splits(name: str, given: Iterable[tuple[str, str | None]]) -> tuple[dict[str, str], list[str]]:
@@ -60,11 +66,25 @@ def assign_splits(name: str, given: Iterable[tuple[str, str | None]]) -> tuple[d
 
 
 def _hold_out(labels: set[str], splits: tuple[str, ...]) -> dict[str, str]:
-    """Draws classes by a hash of their names, so that alphabetical neighbours don't stay together."""
-    shuffled = iter(sorted(labels, key=lambda label: hashlib.sha256(json.dumps(label).encode()).digest()))
-    fewest = min(_USUAL_WAYS, len(labels) // (len(splits) + 1))
-    return {
-        next(shuffled): split
-        for split in splits
-        for _ in range(max(fewest, round(_HELD_OUT_SHARES[split] * len(labels))))
-    }
+    """Nested classes such as `robin/2023` go with their highest parent that leaves every split enough."""
+    for depth in itertools.count(1):  # At the full depth each class is alone, which always succeeds.
+        groups = collections.defaultdict(list)
+        for label in labels:
+            groups["/".join(label.split("/")[:depth])].append(label)
+        if split_of := _hold_out_groups(groups, splits):
+            return split_of
+    raise AssertionError
+
+
+def _hold_out_groups(groups: dict[str, list[str]], splits: tuple[str, ...]) -> dict[str, str] | None:
+    """Draws groups by a hash of their names, so that alphabetical neighbours don't stay together."""
+    total = sum(map(len, groups.values()))
+    fewest = min(_USUAL_WAYS, total // (len(splits) + 1))
+    left = sorted(groups, key=lambda name: hashlib.sha256(json.dumps(name).encode()).digest())
+    left.sort(key=lambda name: len(groups[name]) > total / 2)  # Such a group belongs in train.
+    split_of: dict[str, str] = {}
+    for split in splits:
+        wanted = len(split_of) + max(fewest, round(_HELD_OUT_SHARES[split] * total))
+        while left and len(split_of) < wanted:
+            split_of |= dict.fromkeys(groups[left.pop(0)], split)
+    return split_of if total - len(split_of) >= max(fewest, total // 3) else None

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import logging
 import posixpath
 import unicodedata
@@ -9,9 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fewshot_jax.data import trees
-from fewshot_jax.data.class_split import split_named
+from fewshot_jax.data.class_split import split_named, split_within
 from fewshot_jax.data.entries import Entry, Source
-from fewshot_jax.data.images import is_image_name
 from fewshot_jax.errors import UserError
 
 _logger = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def folder_source(root: Path) -> Source:
     tree = trees.folder_tree(root)
     layout = _read_layout(tree)
     _report_unused(tree, layout)
-    signature = trees.signature(tree.describe(path) for path in tree.files if is_image_name(path))
+    signature = trees.signature(tree.describe(path) for path in tree.files if tree.is_image(path))
     return Source(str(root), "folder", signature, functools.partial(_entries, tree, layout))
 
 
@@ -44,7 +44,7 @@ def archive_source(archive: Path) -> Source:
 
 def _entries(tree: trees.Tree, layout: Layout) -> Iterator[Entry]:
     for path in tree.files:
-        if (place := layout.get(_parent(path))) and is_image_name(path):
+        if (place := layout.get(_parent(path))) and tree.is_image(path):
             yield Entry(tree.describe(path), *place, functools.partial(tree.read, path))
 
 
@@ -54,7 +54,7 @@ def _parent(path: str) -> str:
 
 def _read_layout(tree: trees.Tree) -> Layout:
     """Every folder that holds images is a class, named by its path below the split or common folder."""
-    folders = {_parent(path) for path in tree.files if is_image_name(path)} - {""}
+    folders = {_parent(path) for path in tree.files if tree.is_image(path)} - {""}
     if not folders:
         raise UserError(f"{tree.root} has no class folders with images; {_remedy(tree)}.")
     parts = {folder: folder.split("/") for folder in sorted(folders)}
@@ -64,6 +64,7 @@ def _read_layout(tree: trees.Tree) -> Layout:
         if not inner:
             break
         parts = inner
+    parts = _with_plain_split_names(parts)
     has_splits = bool(_split_folders(parts))
     _check_nested_splits(tree, parts, has_splits)
 
@@ -79,6 +80,20 @@ def _read_layout(tree: trees.Tree) -> Layout:
         layout[folder] = unicodedata.normalize("NFC", "/".join(path[has_splits:])), split
     _check_empty_classes(tree, layout)
     return layout
+
+
+def _with_plain_split_names(parts: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Reads `seg_train/cat` as `train/cat` if `seg_test/cat` is there too, as they are one class.
+
+    Without a shared class, a name such as `festivals` or `train_station` is an ordinary parent.
+    """
+    plain = {}
+    for folder, path in parts.items():
+        if leading := list(itertools.takewhile(split_within, path[:-1])):
+            plain[folder] = [split_within(leading[0]) or "", *path[len(leading) :]]
+    shares_a_class = len({tuple(path[1:]) for path in plain.values()}) < len(plain)
+    is_plain = all(split_named(parts[folder][0]) for folder in plain)
+    return parts | plain if shares_a_class and not is_plain else parts
 
 
 def _split_folders(parts: dict[str, list[str]]) -> set[str]:
@@ -117,7 +132,7 @@ def _remedy(tree: trees.Tree) -> str:
 
 
 def _report_unused(tree: trees.Tree, layout: Layout) -> None:
-    if unused := [path for path in tree.files if _parent(path) not in layout or not is_image_name(path)]:
+    if unused := [path for path in tree.files if _parent(path) not in layout or not tree.is_image(path)]:
         kinds = ", ".join(sorted({posixpath.splitext(path)[1].lower() or "no suffix" for path in unused}))
         _logger.warning(
             "Passed over %d file(s) that are not images in a class folder (%s), such as %s.",

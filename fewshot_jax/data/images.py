@@ -6,6 +6,7 @@ import io
 import os
 import struct
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
@@ -20,12 +21,23 @@ _SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2"),
     *(".heic", ".heif", ".jxl"),  # Pillow can't read these; an error is better than losing them quietly.
 )
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error)
 _DRAFT_SIDE = 512  # Large JPEGs decode several times faster at a reduced scale of at least this side.
 _LONGEST_STRIP = 16  # In shorter sides. Enlarging more of a thin picture, only to crop it, could fill memory.
 
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
+
+
+def has_image_header(file: Path | IO[bytes]) -> bool:
+    try:
+        with Image.open(file, formats=_FORMATS):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except _DECODING_ERRORS:
+        return False
 
 
 def read_image(path: str | os.PathLike[str], preprocessing: Preprocessing) -> np.ndarray:
@@ -63,7 +75,7 @@ def decode(content: bytes | np.ndarray | Image.Image, name: str) -> Image.Image:
         raise UserError(f"{name} has more than {limit:,} pixels; shrink or remove it.") from error
     except UnidentifiedImageError as error:
         raise UserError(f"{name} is not a readable image; save it as JPEG or PNG, or remove it.") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
+    except _DECODING_ERRORS as error:
         raise UserError(f"{name} cannot be decoded ({error}); replace or remove it.") from error
 
 

@@ -27,6 +27,8 @@ _LITTER = re.compile(
     r"|system volume information|lost\+found)(/|$)",
     re.IGNORECASE,
 )
+# A run's folder may lie inside its data's, and its plots are not a class.
+_WORKDIR_FILES = frozenset(("config.json", "classes.json"))
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
 
 
@@ -37,6 +39,7 @@ class Tree(NamedTuple):
     files: list[str]
     folders: list[str]
     read: Callable[[str], bytes]
+    is_image: Callable[[str], bool]  # By a usual suffix or, failing that, by the file's first bytes.
 
     def describe(self, path: str) -> str:
         return f"{self.root}/{path}"
@@ -65,13 +68,23 @@ def folder_tree(root: Path) -> Tree:
     folders: list[str] = []
     for parent, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
         here = Path(parent)
+        if here != root and _WORKDIR_FILES.issubset(names):
+            subfolders.clear()
+            files.append(f"{here.relative_to(root).as_posix()}/config.json")  # Its folder is not empty.
+            continue
         if here.is_symlink() and any(here.samefile(ancestor) for ancestor in here.parents):
             raise UserError(f"{here} links to a folder that contains it; remove the link.")
         prefix = "".join(f"{part}/" for part in here.relative_to(root).parts)
         subfolders[:] = sorted(name for name in subfolders if not _LITTER.search(name))
         folders += (prefix + name for name in subfolders)
         files += (prefix + name for name in sorted(names) if not _LITTER.search(name))
-    return Tree(root, files, folders, lambda path: images.read_bytes(f"{root}/{path}"))
+
+    def is_image(path: str) -> bool:
+        return images.is_image_name(path) or (
+            (root / path).is_file() and images.has_image_header(root / path)
+        )
+
+    return Tree(root, files, folders, lambda path: images.read_bytes(f"{root}/{path}"), is_image)
 
 
 class _Member(NamedTuple):
@@ -87,8 +100,16 @@ def archive_tree(archive: Path) -> Iterator[Tree]:
     members: dict[str, _Member] = {}
     folders = []
 
+    @functools.cache
+    def has_image_header(path: str) -> bool:
+        with _reporting_damage(archive), members[path].open() or io.BytesIO() as file:
+            return images.has_image_header(file)
+
+    def is_image(path: str) -> bool:
+        return images.is_image_name(path) or has_image_header(path)
+
     def read(path: str) -> bytes:
-        if images.is_image_name(path):
+        if is_image(path):
             images.check_file_size(members[path].size, f"{archive}/{path}")
         with _reporting_damage(archive), members[path].open() or io.BytesIO() as file:
             return file.read()
@@ -111,7 +132,7 @@ def archive_tree(archive: Path) -> Iterator[Tree]:
                     folders.append(path)
                 else:
                     members[path] = member
-        yield Tree(archive, list(members), folders, read)
+        yield Tree(archive, list(members), folders, read, is_image)
 
 
 @contextlib.contextmanager

@@ -74,6 +74,48 @@ def test_ordinary_classification_splits_are_pooled(tmp_path, log):
     assert "pooled" in log()
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("seg_train", "seg_test"),
+        ("training_set/training_set", "test_set/test_set"),
+        ("TrainData", "VALDATA"),
+        ("train", "test_images"),
+        ("train1", "train2"),
+    ],
+)
+def test_folders_whose_names_contain_a_split_are_pooled(tmp_path, first, second):
+    files = {f"{second if path.endswith('0.png') else first}/{path}": FILES[path] for path in FILES}
+    assert load(tmp_path / "data", files).fingerprint == load(tmp_path / "clean", FILES).fingerprint
+
+
+def test_parents_that_are_no_splits_keep_their_classes_apart(tmp_path):
+    names = [f"{plant}/{state}" for plant in ("apple", "tomato", "carnival") for state in ("healthy", "rot")]
+    names += ["train_station/platform", "festivals/stage"]
+    assert sorted(label for _, label in contents(load(tmp_path / "data", class_files(names)))) == sorted(
+        names
+    )
+
+
+@pytest.mark.parametrize("name", ["folder", "a.zip", "a.tar.gz"])
+def test_content_decides_what_is_an_image(tmp_path, name, log):
+    odd = {path.replace("1.png", "1").replace("2.png", "2.dat"): FILES[path] for path in FILES}
+    dataset = load(tmp_path / name, odd | {"class00/notes": b"no picture"})
+    assert dataset.fingerprint == load(tmp_path / "clean", FILES).fingerprint
+    assert "Passed over 1 file(s)" in log()
+
+
+def test_a_runs_folder_inside_the_data_is_no_class(tmp_path):
+    run = {"runs/a/config.json": b"{}", "runs/a/classes.json": b"[]"}
+    plots = dict.fromkeys(
+        ("runs/a/learning_curve.png", "runs/a/pretraining/curve.png"), FILES["class00/0.png"]
+    )
+    assert (
+        load(tmp_path / "data", FILES | run | plots).fingerprint
+        == load(tmp_path / "clean", FILES).fingerprint
+    )
+
+
 def test_a_missing_split_names_the_remedy(tmp_path):
     dataset = load(tmp_path / "data", class_files("ab", under="test/"))
     with refused("no train split, only test; add classes"):
