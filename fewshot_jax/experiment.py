@@ -6,7 +6,7 @@ import importlib.metadata
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import jax
 from jax.experimental import multihost_utils
@@ -30,6 +30,7 @@ from fewshot_jax.data.regression import Scaling, is_regression, load_regression
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import evaluate, regression_figures
 from fewshot_jax.identity import Record, default_path, fingerprint, require_own
+from fewshot_jax.leaks import Seen, unseen
 from fewshot_jax.model import Model
 from fewshot_jax.nets import hub
 from fewshot_jax.training import Run, Schedule, pretrain, train
@@ -60,28 +61,28 @@ class Experiment:
         self.tested = opened[len(names) :] or self._having("test")
         start = config.pretrain.workdir
         self.earlier = Model.load(start, backbone=config.model.backbone) if start else None
-        self._seen_earlier = self.earlier.train_classes if self.earlier else []
-        seen = [(dataset.name, dataset.class_names("train")) for dataset in self.datasets]
-
-        def episodes(datasets: Sequence[Dataset], split: str) -> Episodes | None:
-            for dataset in datasets:
-                sources.require_unseen(seen, dataset, split)
-                sources.require_unseen(self._seen_earlier, dataset, split, is_own=True)
-            return Episodes(datasets, split, shape) if datasets else None
+        own, inherited = Seen.of(self.datasets), self.earlier.seen if self.earlier else Seen()
+        self._seen = Seen.joined([own, inherited])
+        self.tested = [unseen(dataset, "test", self._seen) for dataset in self.tested]
 
         self.trainer = build_trainer(config, self.learner, self.datasets)
         self.pretraining = first = pretraining_config(config)
         self.pretrainer = build_pretrainer(first, self.learner, self.datasets) if first else None
         if self.earlier:
             self.trainer.require_fit(self.earlier.variables)
-            taught = [(name, tuple(classes)) for name, classes in self._seen_earlier[: len(seen)]]
+            taught, wanted = (
+                [(each["dataset"], each["train"]) for each in seen.classes[: len(self.datasets)]]
+                for seen in (inherited, own)
+            )
             if config.classes.distil and (
-                taught != seen or self.earlier.config.classes.cosine != config.classes.cosine
+                taught != wanted or self.earlier.config.classes.cosine != config.classes.cosine
             ):
                 raise UserError(
                     f"{start} cannot teach this run: it has other classes or another classes.cosine."
                 )
-        self.validation, self.test = episodes(self._having("val"), "val"), episodes(self.tested, "test")
+        validated = [unseen(dataset, "val", self._seen) for dataset in self._having("val")]
+        self.validation = Episodes(validated, "val", shape) if validated else None
+        self.test = Episodes(self.tested, "test", shape) if self.tested else None
 
     def run(self, path: str | os.PathLike[str] | None = None) -> list[Record]:
         """Trains or resumes each seed, and tests its best checkpoint. Returns the results."""
@@ -164,12 +165,7 @@ class Experiment:
 
     def _describe(self, run: Run) -> None:
         run.workdir.write_json(workdir.RECORD, self._record(run.seed))
-        classes: list[Record] = [
-            {"dataset": dataset.name} | {split: dataset.class_names(split) for split in dataset.splits}
-            for dataset in self.datasets
-        ]
-        classes += [{"dataset": name, "train": own} for name, own in self._seen_earlier]
-        run.workdir.write_json(workdir.CLASSES, classes)
+        run.workdir.write_seen(self._seen)
 
     def _test(self, run: Run, episodes: Episodes) -> Record:
         config = self.config
@@ -217,7 +213,9 @@ def _open(
     preprocessing = (
         sources.resized(required, size) if required else sources.shared_preprocessing(names[:trained], size)
     )
-    return preprocessing, [sources.open_dataset(name, preprocessing) for name in names]
+    return preprocessing, [
+        sources.open_dataset(name, preprocessing, name not in names[:trained]) for name in names
+    ]
 
 
 def _versions() -> dict[str, str]:

@@ -16,6 +16,7 @@ from fewshot_jax.config import BACKBONES, base_config, completed, compose
 from fewshot_jax.data import Preprocessing
 from fewshot_jax.data.regression import Scaling, is_regression
 from fewshot_jax.errors import UserError, require_choice
+from fewshot_jax.leaks import Seen
 from fewshot_jax.learner import Variables
 from fewshot_jax.methods import Composed, adapters
 from fewshot_jax.nets import hub, own
@@ -39,7 +40,7 @@ class Model:
     learner: Composed
     variables: Variables
     step: int
-    train_classes: list[tuple[str, list[str]]]  # for each dataset, by name
+    seen: Seen
     network: Pretrained | None = None  # If the backbone is a pretrained one.
     method: str | None = None  # One of `METHODS`, in place of the config's.
 
@@ -75,9 +76,7 @@ class Model:
         run = workdir.Workdir(folder)
         model = cls.from_record(run.record(), backbone)
         variables, step = run.variables(checkpoint)
-        return dataclasses.replace(
-            model, path=run.path, variables=variables, step=step, train_classes=run.train_classes()
-        )
+        return dataclasses.replace(model, path=run.path, variables=variables, step=step, seen=run.seen())
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], backbone: str | None = None) -> "Model":
@@ -93,7 +92,7 @@ class Model:
                 )
             config.model.backbone = backbone
         body = network.backbone(config.model.blocks) if network else build_backbone(config)
-        model = cls(Path(), config, encoding, build_learner(config, body), {}, 0, [], network)
+        model = cls(Path(), config, encoding, build_learner(config, body), {}, 0, Seen(), network)
         return model.using(record.get("method"))
 
     @classmethod
@@ -104,7 +103,7 @@ class Model:
         assert body.weights is not None
         variables: Variables = {"params": body.weights() | {"head": {}}, STATISTICS: {}}
         learner = build_learner(config, dataclasses.replace(body, weights=None))
-        return cls(Path(name), config, network.preprocessing, learner, variables, 0, [], network).using(
+        return cls(Path(name), config, network.preprocessing, learner, variables, 0, Seen(), network).using(
             DEFAULT_METHOD
         )
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+from ml_collections import ConfigDict
 
 from fewshot_jax import heads, sources
 from fewshot_jax.analysis.calibration import Reliability
@@ -18,6 +19,7 @@ from fewshot_jax.data.regression import Scaling
 from fewshot_jax.data.sampling import EpisodeShape, Fixed, Points
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.evaluation import Embedded, Scores, evaluate_all, regression_figures
+from fewshot_jax.leaks import Seen, unseen
 from fewshot_jax.learner import Learner
 from fewshot_jax.methods import Composed
 from fewshot_jax.model import Model
@@ -25,11 +27,14 @@ from fewshot_jax.model import Model
 logger = logging.getLogger(__name__)
 
 PREDICTORS = (heads.Linear.name, *heads.UNTRAINED)
+_SHARED_KEYS = ("seed", "eval.tasks", "task.queries", "task.label_noise")
 
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """The cells to test. What is left empty is as each run was trained."""
+    """The cells to test. What is left empty is as each run was trained, but the queries, the tasks
+    and their seed are the first run's.
+    """
 
     datasets: Sequence[str] = ()
     ways: Sequence[int] = ()
@@ -73,19 +78,19 @@ def cells(models: Sequence[Model], grid: Grid) -> Iterator[tuple[dict[str, Any],
     batches: dict[_Batch, list[Model]] = {}
     skipped: dict[str, None] = {}
     for model in models:
-        for batch in _plan(model, grid, skipped):
+        for batch in _plan(model, models[0].config, grid, skipped):
             batches.setdefault(batch, []).append(model)
     if not batches:
         raise UserError(f"No cell can be tested. {next(iter(skipped))}")
 
     datasets: dict[tuple[str, Preprocessing | Scaling], Dataset] = {}
-    planned = []
+    planned, seen = [], Seen.joined(model.seen for model in models)
+    trained_on = {name for model in models for name in sources.parse_names(model.config.data.name)}
     for batch, members in batches.items():
-        source = (batch.dataset, batch.encoding)
-        dataset = datasets[source] = datasets.get(source) or sources.open_dataset(*source)
-        for model in members if grid.split != "train" else ():
-            is_own = batch.dataset in sources.parse_names(model.config.data.name)
-            sources.require_unseen(model.train_classes, dataset, grid.split, is_own)
+        if (source := (batch.dataset, batch.encoding)) not in datasets:
+            whole = batch.dataset not in trained_on
+            datasets[source] = unseen(sources.open_dataset(*source, whole), grid.split, seen)
+        dataset = datasets[source]
         planned.append((batch, members, dataset, Episodes(dataset, grid.split, batch.shape)))
     for reason in skipped:
         logger.info("Some cells are left out. %s", reason)
@@ -132,7 +137,7 @@ def _row(
         "edition": data["edition"],
         "fingerprint": data["fingerprint"],
         "workdir": os.fspath(model.path),
-        "label_noise": task.label_noise,
+        "label_noise": getattr(batch.shape, "label_noise", 0.0),
     }
     if isinstance(batch.encoding, Scaling):
         figures: dict[str, Any] = regression_figures(score, batch.encoding)
@@ -153,9 +158,15 @@ def _row(
     return row | protocol | {"image_size": batch.encoding.size} | origin | confidence, reliability
 
 
-def _plan(model: Model, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch]:
-    """The batches of one model. Adds the reason for each cell that it cannot do to `skipped`."""
-    config, task = model.config, model.config.task
+def _plan(model: Model, first: ConfigDict, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch]:
+    """The batches of one model. Adds the reason for each cell that it cannot do to `skipped`.
+
+    The `first` model's config supplies what else decides the episodes, so that all models meet the same.
+    """
+    config = ConfigDict(model.config.to_dict())
+    config.update_from_flattened_dict({key: first[key] for key in _SHARED_KEYS})
+    config.task.label_noise *= not config.task.variable  # Such episodes have none.
+    task = config.task
     shapes, regression = [build_shape(config)], isinstance(model.encoding, Scaling)
     if regression and (grid.ways or grid.image_size or grid.calibrate):
         raise UserError("Regression has no ways, image size or calibration: leave those out.")

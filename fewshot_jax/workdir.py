@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import json
 import math
 import os
@@ -16,6 +17,7 @@ import numpy as np
 
 from fewshot_jax.checkpoints import Checkpoints
 from fewshot_jax.errors import UserError
+from fewshot_jax.leaks import Seen
 from fewshot_jax.learner import Variables
 from fewshot_jax.paths import atomic, user_path
 
@@ -23,6 +25,7 @@ FORMAT = 1
 
 RECORD = "config.json"
 CLASSES = "classes.json"
+PICTURES = "pictures.npy"
 METRICS = "metrics.jsonl"
 CURVE = "learning_curve.png"
 FIT = "fit.png"
@@ -62,7 +65,7 @@ class Workdir:
 
     def is_unused(self) -> bool:
         """Whether a run can start here without overwriting anything."""
-        names = (RECORD, CLASSES, METRICS, CURVE, FIT, RESULT, _CHECKPOINTS, _PRETRAINING)
+        names = (RECORD, CLASSES, PICTURES, METRICS, CURVE, FIT, RESULT, _CHECKPOINTS, _PRETRAINING)
         return not any((self.path / name).exists() for name in names)
 
     def record(self) -> dict[str, Any]:
@@ -74,9 +77,22 @@ class Workdir:
             raise UserError(f"{self.path} is not a training run's workdir: choose another folder.")
         return record
 
-    def train_classes(self) -> list[tuple[str, list[str]]]:
-        """Each training dataset's name, with the classes of its train split."""
-        return [(each["dataset"], each["train"]) for each in self._read_json(CLASSES)]
+    def seen(self) -> Seen:
+        """What the run has seen. Without a file of digests, its pictures are known by their classes alone."""
+        seen = Seen(tuple(self._read_json(CLASSES)))
+        if not (self.path / PICTURES).exists():
+            return seen
+        try:
+            return seen._replace(digests=np.load(self.path / PICTURES))
+        except (OSError, ValueError, EOFError) as error:
+            raise UserError(
+                f"{self.path / PICTURES} is damaged: restore it, or repeat the training command."
+            ) from error
+
+    def write_seen(self, seen: Seen) -> None:
+        self.write_json(CLASSES, seen.classes)
+        np.save(digests := io.BytesIO(), seen.digests)
+        self.write(PICTURES, lambda path: path.write_bytes(digests.getvalue()))
 
     def _read_json(self, name: str) -> Any:
         try:
@@ -139,7 +155,7 @@ class Workdir:
         record = self.record()
         record["config"]["train"]["steps"] = self.latest.step()  # The record is the longer run's already.
         Workdir(aside).write_json(RECORD, record)
-        for file in (CLASSES, METRICS, CURVE, RESULT):
+        for file in (CLASSES, PICTURES, METRICS, CURVE, RESULT):
             if (self.path / file).exists():
                 shutil.copy(self.path / file, aside)
         (self.path / _CHECKPOINTS).rename(aside / _CHECKPOINTS)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fewshot_jax.data import own_data
 from fewshot_jax.data.class_split import split_named
 from fewshot_jax.data.dataset import Dataset, Preprocessing
-from fewshot_jax.data.decoding import Protocol, decode_rows, lazy_splits
+from fewshot_jax.data.decoding import Protocol, decode_rows, lazy_dataset
 from fewshot_jax.data.entries import Entry
 from fewshot_jax.data.images import to_uint8
 from fewshot_jax.errors import UserError
@@ -64,9 +64,7 @@ def from_arrays(
         decoded[split] = np.empty((len(content.digests), *chosen.shape), np.uint8)
         for row, image in decode_rows(content, entries(), chosen):
             decoded[split][row] = image
-    return Dataset(
-        name, index.edition, index.fingerprint, lazy_splits(index, Protocol(), decoded.__getitem__)
-    )
+    return lazy_dataset(name, index, Protocol(), decoded.__getitem__)
 
 
 def _as_images(images: ArrayLike) -> np.ndarray:

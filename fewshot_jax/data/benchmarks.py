@@ -1,5 +1,6 @@
 """The standard benchmarks: their conventions, and opening what `fewshot prepare` wrote."""
 
+import dataclasses
 import functools
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from fewshot_jax.data import records, storage
 from fewshot_jax.data.dataset import Dataset, Preprocessing
-from fewshot_jax.data.decoding import Protocol, cached_pixels, lazy_splits
+from fewshot_jax.data.decoding import Protocol, cached_pixels, lazy_dataset
 from fewshot_jax.data.index import Index
 from fewshot_jax.errors import UserError
 
@@ -61,7 +62,7 @@ def load_benchmark(name: str, preprocessing: Preprocessing) -> Dataset:
         return cached_pixels(cache, index.splits[split], entries, preprocessing, protocol)
 
     remedy = f"run {_prepare_again(name)} with a source that has it"
-    return Dataset(name, index.edition, index.fingerprint, lazy_splits(index, protocol, pixels), remedy)
+    return dataclasses.replace(lazy_dataset(name, index, protocol, pixels), missing_split_remedy=remedy)
 
 
 def _load_bundled_omniglot(preprocessing: Preprocessing) -> Dataset:
@@ -75,7 +76,7 @@ def _load_bundled_omniglot(preprocessing: Preprocessing) -> Dataset:
         turned = np.concatenate([np.rot90(upright, turn, axes=(1, 2)) for turn in range(protocol.turns)])
         return np.ascontiguousarray(np.broadcast_to(turned, (len(turned), *preprocessing.shape)))
 
-    return Dataset("omniglot", index.edition, index.fingerprint, lazy_splits(index, protocol, pixels))
+    return lazy_dataset("omniglot", index, protocol, pixels)
 
 
 def _prepare_again(name: str) -> str:

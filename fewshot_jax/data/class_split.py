@@ -28,13 +28,20 @@ def split_within(name: str) -> str | None:
     return next((split for split in SPLITS if split in name.lower()), None)
 
 
-def assign_splits(name: str, given: Iterable[tuple[str, str | None]]) -> tuple[dict[str, str], list[str]]:
-    """Takes (class, given split) pairs. Returns each class's split, and notices for the user."""
+def assign_splits(
+    name: str, given: Iterable[tuple[str, str | None]], for_testing: bool = False
+) -> tuple[dict[str, str], list[str]]:
+    """Takes (class, given split) pairs. Returns each class's split, and notices for the user.
+
+    With `for_testing`, data that holds out no classes of its own has only test classes.
+    """
     classes = collections.defaultdict(set)
     for label, split in given:
         classes[split or "train"].add(label)
     train, val, test = (classes[split] for split in SPLITS)
     shared = train & val | train & test | val & test
+    if for_testing and val | test <= train:
+        return dict.fromkeys(train, "test"), []
     notices = []
     if shared and val | test <= train:
         notices.append(

@@ -1,6 +1,7 @@
 """Datasets as class-indexed uint8 arrays."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -49,6 +50,23 @@ class Split:
         """Returns the images at `rows`, as uint8 [*rows.shape, size, size, channels]."""
         return np.take(self.images, rows, axis=0)
 
+    def only(self, kept: np.ndarray) -> "Split":
+        """The examples that `kept`, bool [examples], marks. A class that keeps none goes too."""
+        sizes = np.add.reduceat(kept, np.cumsum(self.class_sizes) - self.class_sizes, dtype=int)
+        names = tuple(itertools.compress(self.class_names, sizes))
+        return _Subset(self.images, names, sizes[sizes > 0], self, np.flatnonzero(kept))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Subset(Split):
+    """It copies nothing: `images` is still the whole split's, and `take` finds its own rows there."""
+
+    whole: Split
+    rows: np.ndarray
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.whole.take(self.rows[rows])
+
 
 class LazySplits(Mapping[str, Split]):
     """Splits whose classes are known, and whose images are decoded on first use."""
@@ -83,7 +101,9 @@ class Dataset:
     edition: str
     fingerprint: str
     splits: Mapping[str, Split]
-    missing_split_remedy: str = "add classes for it, or give no splits to have the classes split for you"
+    missing_split_remedy: str = "add classes for it, in a folder of that name or by a table's `split` column"
+    # For each split, what identifies each row's picture. Data that is not pictures has none.
+    digests: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict, kw_only=True)
 
     def split(self, name: str) -> Split:
         self._require(name)

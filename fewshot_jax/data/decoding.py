@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from fewshot_jax.data import images, storage
-from fewshot_jax.data.dataset import LazySplits, Preprocessing, Split
+from fewshot_jax.data.dataset import Dataset, LazySplits, Preprocessing, Split
 from fewshot_jax.data.entries import Entry, map_images, pixel_digest
 from fewshot_jax.data.index import Index, SplitIndex
 from fewshot_jax.errors import UserError
@@ -40,16 +40,19 @@ class Protocol:
         return names, np.tile(index.class_sizes, self.turns)
 
 
-def lazy_splits(index: Index, protocol: Protocol, pixels: Callable[[str], np.ndarray]) -> LazySplits:
-    classes = {name: protocol.classes(split) for name, split in index.splits.items()}
+def lazy_dataset(name: str, index: Index, protocol: Protocol, pixels: Callable[[str], np.ndarray]) -> Dataset:
+    """`pixels(split)` is called when that split is first used."""
+    classes = {split: protocol.classes(content) for split, content in index.splits.items()}
 
-    def decode(name: str) -> Split:
-        array = pixels(name)
+    def decode(split: str) -> Split:
+        array = pixels(split)
         if isinstance(array, np.memmap) and array.nbytes > MAX_RESIDENT_BYTES:
-            return _DiskSplit(array, *classes[name])
-        return Split(np.asarray(array), *classes[name])
+            return _DiskSplit(array, *classes[split])
+        return Split(np.asarray(array), *classes[split])
 
-    return LazySplits({name: names for name, (names, _) in classes.items()}, decode)
+    splits = LazySplits({split: names for split, (names, _) in classes.items()}, decode)
+    digests = {split: np.tile(content.digests, protocol.turns) for split, content in index.splits.items()}
+    return Dataset(name, index.edition, index.fingerprint, splits, digests=digests)
 
 
 def decode_rows(

@@ -5,13 +5,14 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from fewshot_jax.data import images
+from fewshot_jax.data import images, storage
 
 T = TypeVar("T")
 Content = bytes | np.ndarray
@@ -37,6 +38,11 @@ class Source(NamedTuple):
     edition: str
     signature: str  # Changes whenever the images may have.
     entries: Callable[[], Iterable[Entry]]
+    for_testing: bool = False  # Whether all its classes are test classes, unless it holds some out itself.
+
+    @property
+    def cache_dir(self) -> Path:
+        return storage.cache_dir(self.location + " for testing" * self.for_testing)
 
 
 def pixel_digest(image: Image.Image) -> int:

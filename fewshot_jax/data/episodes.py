@@ -37,7 +37,7 @@ class Episodes:
         self.shape = shape
         self._stream = SPLITS.index(split)
         self._splits = [dataset.split(split) for dataset in datasets]
-        self._first_rows = np.cumsum([0, *(len(part.images) for part in self._splits)])
+        self._first_rows = np.cumsum([0, *(part.class_sizes.sum() for part in self._splits)])
         self._sizes = np.concatenate([part.class_sizes for part in self._splits]).astype(np.int32)
         targets = [part.targets for part in self._splits if isinstance(part, Rows)]
         self._targets = np.concatenate(targets) if targets else None
@@ -102,7 +102,8 @@ class Episodes:
         if sum(part.images.nbytes for part in splits) > _device_room():
             return None
         if (images := _DEVICE_COPIES.get(splits)) is None:
-            images = _DEVICE_COPIES[splits] = jnp.concatenate([jnp.asarray(part.images) for part in splits])
+            each = [part.take(np.arange(part.class_sizes.sum())) for part in splits]
+            images = _DEVICE_COPIES[splits] = jnp.concatenate(each)
         return images
 
 

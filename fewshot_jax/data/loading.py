@@ -17,15 +17,18 @@ DEFAULT_PREPROCESSING = Preprocessing(84)
 NATIVE_SIZES = range(16, 225)
 
 
-def load_dataset(name_or_path: NameOrPath, preprocessing: Preprocessing | None = None) -> Dataset:
+def load_dataset(
+    name_or_path: NameOrPath, preprocessing: Preprocessing | None = None, *, for_testing: bool = False
+) -> Dataset:
     """Opens a benchmark, a prepared TFDS dataset, or a folder, archive or CSV of labelled images.
 
-    A benchmark's name wins over a folder of that name; write `./cub` for the folder.
+    A benchmark's name wins over a folder of that name; write `./cub` for the folder. With `for_testing`, all
+    classes are test classes, unless the data holds out some itself.
     """
     preprocessing = preprocessing or default_preprocessing(name_or_path)
     if name_or_path in BENCHMARKS:
         return benchmarks.load_benchmark(str(name_or_path), preprocessing)
-    return own_data.load_source(*_find_source(name_or_path), preprocessing)
+    return own_data.load_source(*_find_source(name_or_path, for_testing), preprocessing)
 
 
 def default_preprocessing(name_or_path: NameOrPath) -> Preprocessing:
@@ -45,11 +48,16 @@ def native_size(name_or_path: NameOrPath) -> int:
     if name_or_path in BENCHMARKS:
         side = round(benchmarks.benchmark_index(name).common_side / (BENCHMARKS[name].protocol.zoom or 1))
     else:
-        side = own_data.source_index(*_find_source(name_or_path)).common_side
+        side = own_data.source_index(*_find_source(name_or_path, for_testing=True)).common_side
     return min(max(side, NATIVE_SIZES[0]), NATIVE_SIZES[-1])
 
 
-def _find_source(name_or_path: NameOrPath) -> tuple[str, Source]:
+def _find_source(name_or_path: NameOrPath, for_testing: bool) -> tuple[str, Source]:
+    name, source = _named_source(name_or_path)
+    return name, source._replace(for_testing=for_testing)
+
+
+def _named_source(name_or_path: NameOrPath) -> tuple[str, Source]:
     name = os.fspath(name_or_path)
     path = Path(os.path.abspath(user_path(name)))  # noqa: PTH100 (keeps links' names)
     if name and path.is_dir():

@@ -11,19 +11,22 @@ import PIL
 from fewshot_jax.data import duplicates, storage
 from fewshot_jax.data.class_split import assign_splits
 from fewshot_jax.data.dataset import Dataset, Preprocessing
-from fewshot_jax.data.decoding import Protocol, cached_pixels, discard_stale, lazy_splits
+from fewshot_jax.data.decoding import Protocol, cached_pixels, discard_stale, lazy_dataset
 from fewshot_jax.data.entries import Entry, Source, map_images
 from fewshot_jax.data.index import Index, build_index, inspect
 from fewshot_jax.errors import UserError
 
+_INDEXER = 2  # Raise it when the same files would give other classes, splits or pixels.
 _LISTED_CLASSES = 20
 _logger = logging.getLogger(__name__)
 
 
-def index_entries(name: str, edition: str, entries: Iterable[Entry]) -> Index:
+def index_entries(name: str, edition: str, entries: Iterable[Entry], for_testing: bool = False) -> Index:
     """Decodes every image once, so that a bad one is met before training and not after."""
     pictures = list(map_images(inspect, entries, f"Checking {name}"))
-    split_of, notices = assign_splits(name, ((picture.label, picture.split) for picture in pictures))
+    split_of, notices = assign_splits(
+        name, ((picture.label, picture.split) for picture in pictures), for_testing
+    )
     found = duplicates.find_duplicates(pictures, split_of)
     notices += duplicates.describe(found.across_splits, "in another split", "left out")
     notices += duplicates.describe(found.within_class, "in the same class", "left out")
@@ -51,15 +54,15 @@ def report(name: str, index: Index) -> None:
 
 def source_index(name: str, source: Source) -> Index:
     """Returns the cached index, made anew if a file or the decoder has changed."""
-    folder = storage.cache_dir(source.location)
-    key = hashlib.sha256(f"{source.signature} {PIL.__version__}".encode()).hexdigest()[:16]
+    folder = source.cache_dir
+    key = hashlib.sha256(f"{source.signature} {PIL.__version__} {_INDEXER}".encode()).hexdigest()[:16]
     path = folder / f"index-{key}.npz"
     with contextlib.suppress(UserError):
         return Index.load(path, "delete it")
     with storage.writing(folder):
         with contextlib.suppress(UserError):  # Another process may have written it.
             return Index.load(path, "delete it")
-        index = index_entries(name, source.edition, source.entries())
+        index = index_entries(name, source.edition, source.entries(), source.for_testing)
         for stale in folder.glob("index-*"):
             stale.unlink()
         discard_stale(folder, index)
@@ -70,9 +73,9 @@ def source_index(name: str, source: Source) -> Index:
 def load_source(name: str, source: Source, preprocessing: Preprocessing) -> Dataset:
     index = source_index(name, source)
     report(name, index)
-    folder = storage.cache_dir(source.location)
+    folder = source.cache_dir
 
     def pixels(split: str) -> np.ndarray:
         return cached_pixels(folder, index.splits[split], source.entries, preprocessing, Protocol())
 
-    return Dataset(name, index.edition, index.fingerprint, lazy_splits(index, Protocol(), pixels))
+    return lazy_dataset(name, index, Protocol(), pixels)

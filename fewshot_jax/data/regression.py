@@ -46,6 +46,10 @@ class Rows(Split):
 
     targets: np.ndarray  # float32 [rows, outputs]
 
+    def only(self, kept: np.ndarray) -> "Rows":
+        subset = super().only(kept)
+        return Rows(self.images[kept], subset.class_names, subset.class_sizes, self.targets[kept])
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class RegressionData(Dataset):

@@ -16,6 +16,7 @@ from fewshot_jax.data.sampling import Fixed
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import evaluate_all
 from fewshot_jax.experiment import Experiment
+from fewshot_jax.leaks import unseen
 from fewshot_jax.model import Model
 from fewshot_jax.study.store import Scored, Store, require_copy
 from fewshot_jax.study.timing import task_seconds, training_seconds
@@ -74,7 +75,7 @@ def _by_episodes(cells: Sequence[Cell]) -> dict[Cell, list[Cell]]:
 def _open(model: Model, cell: Cell, load: Callable[..., Dataset]) -> tuple[Dataset, Episodes]:
     size = native_size(cell.dataset) if cell.native_size else None
     dataset = load(cell.dataset, sources.resized(model.preprocessing, size))
-    sources.require_unseen(model.train_classes, dataset, cell.split)
+    dataset = unseen(dataset, cell.split, model.seen)
     return dataset, Episodes(dataset, cell.split, Fixed(cell.ways, cell.shots, cell.queries))
 
 

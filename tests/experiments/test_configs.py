@@ -5,7 +5,6 @@ import pytest
 
 from experiments.config_file import load_config
 from experiments.leaderboard.design import classifiers
-from fewshot_jax import sources
 from fewshot_jax.build import build_learner, build_optimizer
 from fewshot_jax.config import check_ranges
 from fewshot_jax.errors import UserError
@@ -15,7 +14,7 @@ from fewshot_jax.methods import METHODS, bayesian, metric, transfer
 from fewshot_jax.model import Model
 from fewshot_jax.sweep import Grid, sweep
 from tests.data.samples import class_files, labels, write
-from tests.toys import blobs, flat
+from tests.toys import flat
 
 CLASSIFIERS = classifiers()
 PRESETS = ("paper", "paper_5shot")
@@ -189,21 +188,10 @@ def test_seeds_train_on_two_folders_without_test_classes_and_are_tested_on_a_thi
 
     models = [Model.load(tmp_path / "run" / seed) for seed in ("seed0", "seed1")]
     assert not np.allclose(flat(models[0].variables), flat(models[1].variables))
-    held_out = Grid([str(folder("c", ["test"], 32))], ways=[2], image_size="native", seed=0)
+    held_out = Grid([str(folder("c", ["test"], 32))], ways=[2], image_size="native")
     rows = list(sweep(models, held_out))
     assert [(row["dataset"], row["image_size"], row["seed"]) for row in rows] == [("c", 32, 0), ("c", 32, 1)]
-
-
-def test_a_split_that_has_moved_is_refused_but_a_namesake_only_warned_of(log):
-    with pytest.raises(UserError, match="'test0', were trained on"):
-        sources.require_unseen([("birds", ["test0"])], blobs(name="birds"), "test", is_own=True)
-    sources.require_unseen([("birds", ["test0"])], blobs(name="birds"), "test")
-    assert "named like training classes" in log()
-
-
-def test_one_cifar_benchmark_cannot_test_on_the_others_training_classes():
-    with pytest.raises(UserError, match="'test0', are training classes of cifar_fs"):
-        sources.require_unseen([("cifar_fs", ["test0"])], blobs(name="fc100"), "test")
+    assert [row["episode_seed"] for row in rows] == [0, 0]
 
 
 @pytest.mark.slow

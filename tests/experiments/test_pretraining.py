@@ -65,7 +65,7 @@ def test_a_run_starts_from_another_runs_backbone_and_never_tests_on_its_classes(
         Experiment(
             config("protonet.py", *data, "train.learning_rate=0", f"pretrain.workdir={tmp_path / 'other'}")
         ).run(tmp_path / "second")
-    with refused("were trained on"):
+    with refused("has seen every test class"):
         Experiment(config("protonet.py", *start, f"data.name={birds('two', train='c', val='b', test='a')}"))
 
 

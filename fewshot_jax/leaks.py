@@ -1,0 +1,72 @@
+"""Keeps the classes and pictures that a run has seen out of its validation and tests."""
+
+import dataclasses
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fewshot_jax.data import BENCHMARKS, Dataset
+from fewshot_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+class Seen(NamedTuple):
+    """What a run, with its earlier stages, was trained and validated on."""
+
+    classes: tuple[dict[str, Any], ...] = ()  # Each dataset's name under `dataset`, and its splits' classes.
+    digests: np.ndarray = np.zeros(0, np.int64)  # Of the training pictures' pixels.
+
+    @classmethod
+    def of(cls, datasets: Sequence[Dataset]) -> "Seen":
+        return cls.joined(
+            cls(
+                ({"dataset": each.name} | {split: list(each.class_names(split)) for split in each.splits},),
+                each.digests.get("train", cls().digests),
+            )
+            for each in datasets
+        )
+
+    @classmethod
+    def joined(cls, parts: Iterable["Seen"]) -> "Seen":
+        classes, digests = zip(cls(), *parts, strict=True)
+        return cls(sum(classes, ()), np.unique(np.concatenate(digests)))
+
+
+def unseen(dataset: Dataset, split: str, seen: Seen) -> Dataset:
+    """The dataset with what `split` has besides `seen`. If anything is left out, its edition says so.
+
+    A class counts as seen if it has a seen class's name, or if half its pictures were trained on.
+    """
+    if split == "train":
+        return dataset
+    earlier = ("train", "val") if split == "test" else ("train",)
+    names = {name for each in seen.classes for part in earlier for name in each.get(part, ())}
+    whole = dataset.split(split)
+    owner = np.repeat(np.arange(len(whole.class_sizes)), whole.class_sizes)
+    copied = np.zeros(len(owner), bool)
+    # A benchmark keeps the few copies between its own splits, as its published results do.
+    is_own_benchmark = dataset.name in BENCHMARKS and any(
+        each["dataset"] == dataset.name for each in seen.classes
+    )
+    if split in dataset.digests and not is_own_benchmark:
+        copied = np.isin(dataset.digests[split], seen.digests)
+    known = np.array([name in names for name in whole.class_names])
+    known |= 2 * np.bincount(owner, copied) >= whole.class_sizes
+    if not (left_out := copied | known[owner]).any():
+        return dataset
+
+    example = whole.class_names[owner[left_out.argmax()]]
+    if left_out.all():
+        raise UserError(
+            f"The run has seen every {split} class of {dataset.name}, such as {example!r}, by name or by its "
+            "pictures: use other classes, or rename those that only share a name."
+        )
+    others = left_out & ~known[owner]
+    less = f"less {known.sum()} seen {split} classes and {others.sum()} other seen images"
+    logger.warning("%s is used %s, such as those of %r.", dataset.name, less, example)
+    return dataclasses.replace(
+        dataset, edition=f"{dataset.edition}; {less}", splits={split: whole.only(~left_out)}, digests={}
+    )
