@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from benchmarks.features import Sample, sampled
 from experiments.command import run
-from experiments.csv_file import output_path, write_csv
+from experiments.outputs import output_path, write_csv
 from fewshot_jax.classifier.embedder import Embedder
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Fixed

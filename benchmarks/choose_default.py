@@ -20,7 +20,7 @@ from tabulate import tabulate
 
 from benchmarks import features
 from experiments.command import run
-from experiments.csv_file import write_csv
+from experiments.outputs import write_csv
 from fewshot_jax import heads
 from fewshot_jax.analysis.calibration import Reliability
 from fewshot_jax.calibrated import Calibrated, Law

@@ -20,7 +20,7 @@ from tabulate import tabulate
 
 from benchmarks.compare import KEEP_HEAP
 from experiments.command import run
-from experiments.csv_file import output_path, write_csv
+from experiments.outputs import output_path, write_csv
 from fewshot_jax.model import DEFAULT
 
 MODELS = flags.DEFINE_list("models", [DEFAULT], "Models that have been downloaded already.")

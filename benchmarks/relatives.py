@@ -14,7 +14,7 @@ from absl import flags
 from tabulate import tabulate
 
 from experiments.command import run
-from experiments.csv_file import output_path, write_csv
+from experiments.outputs import output_path, write_csv
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.runtime import tune_process
 from fewshot_jax.task import as_floats

@@ -32,7 +32,7 @@ def find_entries(recipe: recipes.Recipe, paths: Iterable[Path]) -> Iterator[Entr
                 yield from _tree_entries(recipe, tree)
         elif recipe.name == "mini_imagenet" and re.fullmatch(r"(train|val|test)\.csv", path.name):
             if path.with_name("images").is_dir():
-                listed = tables.table_source(path).entries()
+                listed = tables.table_source([path]).entries()
                 yield from (entry for entry in listed if entry.label in recipe.split_of)
         else:
             yield from _array_entries(recipe, str(path), functools.partial(_open_file, path))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from experiments.csv_file import writing
+from experiments.outputs import writing
 from fewshot_jax.data import images
 from fewshot_jax.errors import UserError
 

@@ -12,8 +12,9 @@ from typing import Any
 from absl import flags
 from tabulate import tabulate
 
+from experiments import outputs
 from experiments.command import run
-from experiments.csv_file import output_path, replacing, write_csv
+from experiments.outputs import output_path, replacing, write_csv
 from fewshot_jax.analysis.calibration import plot_reliability
 from fewshot_jax.data import SPLITS
 from fewshot_jax.data.regression import Scaling
@@ -56,8 +57,8 @@ def main(argv: list[str]) -> None:
     del argv
     if not (names := parse_names(WORKDIR.value)):
         raise UserError("Name a trained run with --workdir=DIR.")
-    output = None if OUTPUT.value is None else output_path(OUTPUT.value)
-    plot = None if PLOT.value is None else output_path(PLOT.value, "--plot", ".png")
+    output = None if OUTPUT.value is None else output_path(OUTPUT.value, "--output", outputs.SCORES)
+    plot = None if PLOT.value is None else output_path(PLOT.value, "--plot", outputs.PLOT)
     size = IMAGE_SIZE.value
     grid = Grid(
         datasets=parse_names(DATASETS.value),
@@ -87,8 +88,8 @@ def main(argv: list[str]) -> None:
         for cell in cells(models, grid):
             finished.append(cell)
     except KeyboardInterrupt:
-        if finished:  # They must not pass for the whole grid, or replace an earlier one.
-            beside = output and output.with_name(f"{output.stem}-unfinished.csv")
+        if finished:
+            beside = output and outputs.unfinished(output)
             _show([row for row, _ in finished], len(models) > 1, beside)
             print(f"Those are the cells that had finished{f'; they are in {beside}' if beside else ''}.")
         raise

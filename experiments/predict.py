@@ -3,26 +3,31 @@
 fewshot predict --support=examples --images=unlabelled --output=labels.csv --report=labels.html
 """
 
+import collections
 import logging
-from pathlib import Path
+import signal
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 from absl import flags
 
-from experiments import contact_sheet
+from experiments import contact_sheet, outputs
 from experiments.command import run
 from experiments.contact_sheet import Row
-from experiments.csv_file import output_path, write_csv
+from experiments.outputs import output_path, write_csv
 from fewshot_jax import model
+from fewshot_jax.classifier import pictures
 from fewshot_jax.classifier.estimator import FewShotClassifier
-from fewshot_jax.data import folders, images, trees
+from fewshot_jax.data import folders, images, tables, trees
 from fewshot_jax.data.entries import Entry
 from fewshot_jax.errors import UserError
 from fewshot_jax.paths import user_path
 from fewshot_jax.runtime import tune_process
 
-SUPPORT = flags.DEFINE_string("support", None, "A folder with one folder of examples per class.")
-IMAGES = flags.DEFINE_string("images", None, "A folder of images to label, searched at any depth.")
+SUPPORT = flags.DEFINE_string(
+    "support", None, "A folder with one folder of examples per class, or a table of them."
+)
+IMAGES = flags.DEFINE_string("images", None, "An image to label, or a folder of them, searched at any depth.")
 OUTPUT = flags.DEFINE_string("output", None, "The CSV file to write: path, label, confidence.")
 REPORT = flags.DEFINE_string("report", None, "An HTML file to write: the images by class, least sure first.")
 MODEL = flags.DEFINE_string(
@@ -32,13 +37,15 @@ METHOD = flags.DEFINE_enum("method", None, model.METHODS, "By default a workdir'
 THRESHOLD = flags.DEFINE_float("threshold", None, "Images with a lower confidence get no label.", 0, 1)
 SAVE = flags.DEFINE_string("save", None, "A .safetensors file to save the fitted classifier in.")
 CLASSIFIER = flags.DEFINE_string("classifier", None, "A saved classifier, in place of --support and --model.")
-CACHE = flags.DEFINE_bool("cache", True, "Keep embeddings on disk, so that the next run is quick.")
+CACHE = flags.DEFINE_bool(
+    "cache", None, "Keep embeddings on disk, so that the next run is quick. On, but for a saved classifier."
+)
 BACKBONE = flags.DEFINE_string("backbone", None, "The FILE.py:NAME of a model trained on your own module.")
 
 logger = logging.getLogger("experiments.predict")
 
 _MOST_DEVICES = 12  # Each holds its own copy of the weights.
-_MOST_NAMED_SUSPECTS = 20
+_MOST_NAMED = 20
 
 
 def main(argv: list[str]) -> None:
@@ -49,11 +56,12 @@ def main(argv: list[str]) -> None:
         raise UserError("Give --support=DIR (or else --classifier=FILE), --images=DIR and --output=F.csv.")
     if CLASSIFIER.value and (flags.FLAGS["model"].present or METHOD.value):
         raise UserError("A saved classifier has its own model and method: leave out --model and --method.")
-    output = OUTPUT.value and output_path(OUTPUT.value)
-    report = REPORT.value and output_path(REPORT.value, "--report", ".html")
-    save = SAVE.value and output_path(SAVE.value, "--save", ".safetensors")
+    inputs = (SUPPORT.value, CLASSIFIER.value)
+    output = OUTPUT.value and output_path(OUTPUT.value, "--output", outputs.LABELS, inputs)
+    report = REPORT.value and output_path(REPORT.value, "--report", outputs.CONTACT_SHEET)
+    save = SAVE.value and output_path(SAVE.value, "--save", outputs.CLASSIFIER, inputs)
     paths = _image_paths(user_path(IMAGES.value)) if IMAGES.value else []
-    support = list(folders.folder_source(user_path(SUPPORT.value)).entries()) if SUPPORT.value else []
+    support = _support(user_path(SUPPORT.value)) if SUPPORT.value else []
 
     tune_process(_MOST_DEVICES)
     classifier = _classifier(support)
@@ -64,33 +72,91 @@ def main(argv: list[str]) -> None:
         classifier.save(save)
         logger.info("Saved the classifier as %s.", save)
     if output:
-        rows = [_row(*each, classifier) for each in zip(paths, classifier.stream_proba(paths), strict=True)]
-        cells = (
-            (row.path, row.label, "" if row.confidence is None else f"{row.confidence:.4f}") for row in rows
-        )
-        write_csv(output, ("path", "label", "confidence"), cells)
-        unlabelled = sum(row.label is None for row in rows)
-        logger.info(
-            "Wrote %d rows to %s%s.", len(rows), output, f", {unlabelled} without a label" * bool(unlabelled)
-        )
+        rows = _label(classifier, paths, support, output)
         if report:
             examples = [(entry.name, entry.label) for entry in support]
             contact_sheet.write(report, list(map(str, classifier.classes_)), rows, examples, findings)
             logger.info("Wrote %s.", report)
 
 
-def _image_paths(folder: Path) -> list[str]:
-    tree = trees.folder_tree(folder)
-    if not (paths := [tree.describe(file) for file in tree.files if images.is_image_name(file)]):
+def _image_paths(path: Path) -> list[str]:
+    if path.is_file():
+        return [str(path)]
+    tree = trees.folder_tree(path)
+    if not (paths := [tree.describe(file) for file in tree.files if tree.is_image(file)]):
         raise UserError(f"{tree.root} holds no images: give a folder that does.")
+    if others := [file for file in tree.files if not tree.is_image(file)]:
+        logger.info("Passed over %d file(s) that are not images, such as %s.", len(others), others[0])
     return paths
+
+
+def _support(path: Path) -> list[Entry]:
+    is_table = path.is_file() and path.suffix.lower() in tables.SUFFIXES
+    support = list((tables.table_source([path]) if is_table else folders.folder_source(path)).entries())
+    labels = {entry.label for entry in support}
+    for label in () if is_table else sorted(labels):
+        if outer := [parent for parent in map(str, PurePosixPath(label).parents) if parent in labels]:
+            raise UserError(
+                f"{path} has images in both {outer[0]} and {label}: put one class in one folder, and "
+                "different classes side by side."
+            )
+    return support
+
+
+def _label(classifier: FewShotClassifier, paths: list[str], support: list[Entry], output: Path) -> list[Row]:
+    rows: list[Row] = []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for path, probabilities in zip(paths, classifier.stream_proba(paths), strict=True):
+            rows.append(_row(path, probabilities, classifier))
+    except KeyboardInterrupt:
+        if rows:
+            _write(rows, support, outputs.unfinished(output))
+        raise
+    if all(row.confidence is None for row in rows):
+        raise UserError(f"None of the {len(rows)} image(s) can be read, so {output} was not written.")
+    _write(rows, support, output)
+    return rows
+
+
+def _write(rows: list[Row], support: list[Entry], output: Path) -> None:
+    columns = {
+        "path": [row.path for row in rows],
+        "label": [row.label for row in rows],
+        "confidence": ["" if row.confidence is None else f"{row.confidence:.4f}" for row in rows],
+    }
+    if any(given := _given_labels(rows, support)):
+        columns["example"] = list(given)
+        logger.info(
+            "%d image(s) are examples: the column `example` has their classes.", sum(map(bool, given))
+        )
+    write_csv(output, list(columns), zip(*columns.values(), strict=True))
+    unlabelled = sum(row.label is None for row in rows)
+    logger.info(
+        "Wrote %d rows to %s%s.", len(rows), output, f", {unlabelled} without a label" * bool(unlabelled)
+    )
+
+
+def _given_labels(rows: list[Row], support: list[Entry]) -> list[str]:
+    """For each row, the class of the example whose file it equals, if there is one."""
+    sizes = {Path(entry.name).stat().st_size for entry in support}
+    labels = {pictures.digest(entry.read()): entry.label for entry in support}
+
+    def given(row: Row) -> str:
+        if row.confidence is None or Path(row.path).stat().st_size not in sizes:
+            return ""
+        return labels.get(pictures.digest(images.read_bytes(row.path)), "")
+
+    return list(map(given, rows))
 
 
 def _classifier(support: list[Entry]) -> FewShotClassifier:
     if CLASSIFIER.value:
-        classifier = FewShotClassifier.load(CLASSIFIER.value, CACHE.value, BACKBONE.value)
+        classifier = FewShotClassifier.load(CLASSIFIER.value, bool(CACHE.value), BACKBONE.value)
     else:
-        classifier = FewShotClassifier(MODEL.value, METHOD.value, cache=CACHE.value, backbone=BACKBONE.value)
+        classifier = FewShotClassifier(
+            MODEL.value, METHOD.value, cache=CACHE.value is not False, backbone=BACKBONE.value
+        )
         classifier.fit([entry.name for entry in support], [entry.label for entry in support])
     return classifier if THRESHOLD.value is None else classifier.set_params(threshold=THRESHOLD.value)
 
@@ -98,20 +164,27 @@ def _classifier(support: list[Entry]) -> FewShotClassifier:
 def _findings(classifier: FewShotClassifier, support: list[Entry]) -> list[str]:
     """What the support set says of the classifier, and of itself."""
     hits, suspects = classifier.held_out_hits_, classifier.suspects_
+    copies = len(support) - classifier.n_examples_
+    counts = collections.Counter(entry.label for entry in support)
+    listed = [f"{label} ({count})" for label, count in sorted(counts.items())[:_MOST_NAMED]]
+    findings = [f"{len(counts)} classes: {', '.join(listed)}{' and more' * (len(counts) > _MOST_NAMED)}."]
+    findings += [f"{copies} example(s) are copies of others in their class, and count once."] * bool(copies)
     if not len(hits):
-        return ["With two or more examples of a class, the accuracy could be estimated."]
+        return [*findings, "With two or more examples of a class, the accuracy could be estimated."]
     scheme = (
-        "Leave-one-out" if classifier.folds_ == len(support) else f"{classifier.folds_}-fold cross-validated"
+        "Leave-one-out"
+        if classifier.folds_ == classifier.n_examples_
+        else f"{classifier.folds_}-fold cross-validated"
     )
-    findings = [f"{scheme} accuracy: {hits.mean():.0%} ({hits.sum()} of {len(hits)} examples)."]
+    findings += [f"{scheme} accuracy: {hits.mean():.0%} ({hits.sum()} of {len(hits)} examples)."]
     if hits.mean() <= 1 / len(classifier.classes_):
         return [*findings, "That is no better than chance: trust neither the labels nor their confidences."]
     findings += [
         f"Mislabelled? {support[each.row].name} looks like {each.likelier!r} ({each.confidence:.0%})."
-        for each in suspects[:_MOST_NAMED_SUSPECTS]
+        for each in suspects[:_MOST_NAMED]
     ]
-    if len(suspects) > _MOST_NAMED_SUSPECTS:
-        findings.append(f"{len(suspects) - _MOST_NAMED_SUSPECTS} more examples look mislabelled.")
+    if len(suspects) > _MOST_NAMED:
+        findings.append(f"{len(suspects) - _MOST_NAMED} more examples look mislabelled.")
     return findings
 
 

@@ -71,9 +71,6 @@ class Calibrated(Wrapper[Composed]):
     def predict(self, adapted: Scaled, inputs: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         return adapted.scale * self.learner.predict(adapted.adapted, inputs, mask)
 
-    def for_testing(self) -> "Calibrated":
-        return dataclasses.replace(self, learner=self.learner.for_testing())
-
     def split_embedding(self) -> tuple[Embedding, "Calibrated"] | None:
         if (split := self.learner.split_embedding()) is None:
             return None

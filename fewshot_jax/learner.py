@@ -94,6 +94,18 @@ class Wrapper(Learner, Generic[Wrapped]):
     def predict(self, adapted: Any, inputs: jax.Array, mask: jax.Array | None = None) -> Outputs:
         return self.learner.predict(adapted, inputs, mask)
 
+    def loss(self, variables: Variables, task: Task, key: jax.Array) -> tuple[jax.Array, Report]:
+        return self.learner.loss(variables, task, key)
+
+    def inherit(self, variables: Variables, earlier: Variables) -> Variables:
+        return self.learner.inherit(variables, earlier)
+
+    def choose(self, variables: Variables, fitness: Fitness) -> Variables:
+        return self.learner.choose(variables, fitness)
+
+    def for_testing(self) -> Learner:
+        return dataclasses.replace(self, learner=self.learner.for_testing())  # type: ignore[arg-type]
+
     @property
     def transductive(self) -> bool:
         return self.learner.transductive

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 from matplotlib.transforms import Bbox
 from tabulate import tabulate
 
-from experiments.csv_file import replacing, write_csv, writing
+from experiments.outputs import replacing, write_csv, writing
 from experiments.report import as_page, as_text, table
 from fewshot_jax.analysis.calibration import Reliability
 from fewshot_jax.build import build_learner

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from experiments.csv_file import write_csv
+from experiments.outputs import write_csv
 from experiments.paper import design
 from experiments.paper.design import Scale, Test, Variant
 from experiments.paper.questions import questions

@@ -58,4 +58,4 @@ def plot_reliability(curves: Mapping[str, Reliability], path: Path) -> None:
     axes.set(xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1.03), ylim=(0, 1.03), aspect="equal")
     columns = 1 + (len(curves) - 1) // _LEGEND_ROWS
     axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1), fontsize="small", frameon=False, ncols=columns)
-    figure.savefig(path, format="png", dpi=120, bbox_inches="tight")
+    figure.savefig(path, format="png", dpi=120, bbox_inches="tight", metadata={"Software": "fewshot-jax"})

@@ -1,5 +1,6 @@
 """Streams pictures through the part of a model that no task changes."""
 
+import functools
 import hashlib
 import math
 import os
@@ -30,57 +31,72 @@ class Embedder:
     """Without an `embedding`, it gives the preprocessed pixels."""
 
     def __init__(
-        self, embedding: Embedding | None, variables: Variables, preprocessing: Preprocessing, cache: bool
+        self, embedding: Embedding | None, variables: Variables, preprocessing: Preprocessing
     ) -> None:
         self._preprocessing = preprocessing
-        self._cache: EmbeddingCache | None = None
         self._embed: Batched | None = None
         if embedding is None:
             return
         # The head is left out so that all heads share one cache.
         body = variables | {"params": {k: v for k, v in variables["params"].items() if k != "head"}}
         self._embed = Batched(embedding, body, Parallel.create())
-        program = self._embed.program(np.zeros(preprocessing.shape, np.uint8))
-        shape, dtype = program.out_info.shape[1:], program.out_info.dtype
-        if cache and math.prod(shape) <= _LARGEST_CACHED and dtype == np.float32:
-            reader = f"{preprocessing} {PIL.__version__}".encode()
-            fingerprint = hashlib.sha256(reader + self._embed.fingerprint(program)).hexdigest()
-            self._cache = EmbeddingCache(fingerprint[:32], shape)
 
-    def windows(self, sources: Sequence[Picture], description: str) -> Iterator[list[Embedded]]:
+    @functools.cached_property
+    def _cache(self) -> EmbeddingCache | None:
+        if self._embed is None:
+            return None
+        program = self._embed.program(np.zeros(self._preprocessing.shape, np.uint8))
+        shape, dtype = program.out_info.shape[1:], program.out_info.dtype
+        if math.prod(shape) > _LARGEST_CACHED or dtype != np.float32:
+            return None
+        reader = f"{self._preprocessing} {PIL.__version__}".encode()
+        return EmbeddingCache(
+            hashlib.sha256(reader + self._embed.fingerprint(program)).hexdigest()[:32], shape
+        )
+
+    def windows(
+        self, sources: Sequence[Picture], description: str, use_cache: bool
+    ) -> Iterator[list[Embedded]]:
         """Yields the pictures' embeddings in order, some at a time."""
+        cache = self._cache if use_cache else None
         progress = tqdm(desc=description, total=len(sources), unit=" images", leave=False, disable=None)
         with progress, ThreadPoolExecutor(_THREADS) as pool:
             for start in range(0, len(sources), _WINDOW):
                 window = sources[start : start + _WINDOW]
                 names = [pictures.name_of(picture, start + index) for index, picture in enumerate(window)]
-                yield self._finish(list(pool.map(self._prepare, window, names)))
+                yield self._finish(
+                    list(pool.map(functools.partial(self._prepare, cache), window, names)), cache
+                )
                 progress.update(len(window))
 
-    def all(self, sources: Sequence[Picture], description: str) -> np.ndarray:
+    def all(self, sources: Sequence[Picture], description: str, use_cache: bool) -> np.ndarray:
         """The embeddings, stacked. An unreadable picture is an error."""
-        return np.concatenate([stacked(window) for window in self.windows(sources, description)])
+        return np.concatenate([stacked(window) for window in self.windows(sources, description, use_cache)])
 
-    def _prepare(self, picture: Picture, name: str) -> tuple[bytes | None, Embedded]:
+    def _prepare(
+        self, cache: EmbeddingCache | None, picture: Picture, name: str
+    ) -> tuple[bytes | None, Embedded]:
         """A key with the pixels that have yet to be embedded, or None with the result."""
         try:
             content = pictures.read(picture, name)
         except UserError as error:
             return None, error
         key = pictures.digest(content)
-        if self._cache and (known := self._cache.get(key)) is not None:
+        if cache and (known := cache.get(key)) is not None:
             return None, known
         try:
             return key, images.preprocess(images.decode(content, name), self._preprocessing)
         except UserError as error:
             return None, error
 
-    def _finish(self, prepared: list[tuple[bytes | None, Embedded]]) -> list[Embedded]:
+    def _finish(
+        self, prepared: list[tuple[bytes | None, Embedded]], cache: EmbeddingCache | None
+    ) -> list[Embedded]:
         new = {key: pixels for key, pixels in prepared if key and isinstance(pixels, np.ndarray)}
         if new and self._embed:
             new = dict(zip(new, self._embed(np.stack(list(new.values()))), strict=True))
-            if self._cache:
-                self._cache.put(new)
+            if cache:
+                cache.put(new)
         return [new[key] if key else result for key, result in prepared]
 
 

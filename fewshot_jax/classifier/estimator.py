@@ -20,6 +20,7 @@ from fewshot_jax.calibrated import Calibrated, HeldOut, Scaled
 from fewshot_jax.classifier import pictures, saved
 from fewshot_jax.classifier.embedder import Embedder, stacked
 from fewshot_jax.classifier.review import review
+from fewshot_jax.data.arrays import one_per_example
 from fewshot_jax.errors import UserError
 from fewshot_jax.learner import Embedding, Variables
 from fewshot_jax.model import DEFAULT, Model
@@ -44,6 +45,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
+        n_examples_: The number of support images. Copies within a class count once.
         held_out_hits_: For each support image that shares its class, whether it is labelled rightly when
             left out. Their mean estimates the accuracy.
         folds_: In how many turns they were left out. With as many as there are images, it was one at a time.
@@ -68,7 +70,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         images = pictures.as_list(X)
-        classes, targets = _encode(y, len(images))
+        classes, targets = _encode(one_per_example(y, "labels", len(images)))
         if not 0 <= self.threshold <= 1:
             raise UserError(f"The threshold is {self.threshold}, but must be from 0 to 1.")
         model = (
@@ -76,15 +78,17 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         )
         preprocessing, model = model.preprocessing, _able_to_tell(model.using(self.method), len(classes))
         embedding, learner = _stages(model)
-        embedder = Embedder(embedding, model.variables, preprocessing, self.cache)
+        embedder = Embedder(embedding, model.variables, preprocessing)
 
-        support = Examples(embedder.all(images, "Examples"), targets, ways=len(classes))  # type: ignore[arg-type]
+        inputs = embedder.all(images, "Examples", self.cache)
+        rows = _without_copies(inputs, targets)
+        support = Examples(inputs[rows], targets[rows], ways=len(classes))  # type: ignore[arg-type]
         adapted, held_out = jax.device_get(_adapt(learner, model.variables, support))
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(adapted)):
             raise UserError("This model's steps diverge on these examples: use the lda method.")
         self._keep(model, embedder, learner, adapted, classes)
-        self._examples, self.folds_ = len(targets), learner.folds(support)
-        self.held_out_hits_, self.suspects_ = review(held_out, targets, classes.tolist())
+        self.n_examples_, self.folds_ = len(rows), learner.folds(support)
+        self.held_out_hits_, self.suspects_ = review(held_out, targets[rows], classes.tolist(), rows)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -94,7 +98,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def stream_proba(self, X: Any) -> Iterator[np.ndarray | UserError]:
         """Yields each image's probabilities in turn, or the reason why it cannot be read."""
         check_is_fitted(self)
-        for window in self._embedder.windows(pictures.as_list(X), "Images"):
+        for window in self._embedder.windows(pictures.as_list(X), "Images", self.cache):
             readable = [each for each in window if isinstance(each, np.ndarray)]
             found = iter(self._probabilities(np.stack(readable)) if readable else ())
             yield from (each if isinstance(each, UserError) else next(found) for each in window)
@@ -110,39 +114,41 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy. An image that the threshold leaves unlabelled is right only if its label is None."""
-        labels = self.predict(X)
-        if np.shape(y) != labels.shape:
+        labels, y = self.predict(X), np.asarray(y)
+        if y.shape not in (labels.shape, (*labels.shape, 1)):
             raise UserError(
-                f"The labels have shape {np.shape(y)}: give one for each of the {len(labels)} images."
+                f"The labels have shape {y.shape}: give one for each of the {len(labels)} images."
             )
-        return float(np.average(labels == np.asarray(y), weights=sample_weight))  # type: ignore[arg-type]
+        return float(np.average(labels == y.ravel(), weights=sample_weight))  # type: ignore[arg-type]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file that holds the backbone too, so it needs no support image and no download."""
         check_is_fitted(self)
+        classes = self.classes_.tolist()
+        are_bytes = isinstance(classes[0], bytes)
         description = {
-            "classes": self.classes_.tolist(),
+            "classes": [each.decode("latin-1") for each in classes] if are_bytes else classes,
+            "classes_are_bytes": are_bytes,
             "threshold": float(self.threshold),
-            "examples": self._examples,
+            "examples": self.n_examples_,
         }
         saved.write(
             path, description | self._model.record(), (_embedding_variables(self._model), self._adapted)
         )
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], cache: bool = True, backbone: str | None = None) -> Self:
-        """Opens what `save` wrote, ready to predict."""
+    def load(cls, path: str | os.PathLike[str], cache: bool = False, backbone: str | None = None) -> Self:
+        """Opens what `save` wrote, ready to predict. Without `cache`, it stores nothing of its queries."""
         description, arrays = saved.read(path)
         model, classes = Model.from_record(description, backbone), np.array(description["classes"])
+        classes = np.strings.encode(classes, "latin-1") if description.get("classes_are_bytes") else classes
         shapes = jax.eval_shape(functools.partial(_blank, model, description["examples"], len(classes)))
         variables, adapted = saved.fill(shapes, arrays)
         model = dataclasses.replace(model, path=Path(description["name"]), variables=variables)
         embedding, learner = _stages(model)
         self = cls(description["name"], model.method, description["threshold"], cache, backbone)
-        self._keep(
-            model, Embedder(embedding, variables, model.preprocessing, cache), learner, adapted, classes
-        )
-        self._examples = description["examples"]
+        self._keep(model, Embedder(embedding, variables, model.preprocessing), learner, adapted, classes)
+        self.n_examples_ = description["examples"]
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -155,7 +161,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.__dict__.update(state)
         if "_model" in state:
             model, (embedding, learner) = self._model, _stages(self._model)
-            embedder = Embedder(embedding, model.variables, model.preprocessing, self.cache)
+            embedder = Embedder(embedding, model.variables, model.preprocessing)
             self._keep(model, embedder, learner, self._adapted, self.classes_)
 
     def _keep(
@@ -180,21 +186,24 @@ def _adapt(learner: Calibrated, variables: Variables, support: Examples) -> tupl
     )
 
 
-def _encode(labels: ArrayLike, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and each label's index among them."""
-    labels = np.asarray(labels)
-    if labels.shape != (count,):
-        raise UserError(f"The labels have shape {labels.shape}: give one for each of the {count} images.")
-    if any(label is None or label != label for label in labels.tolist()):
-        raise UserError("A label is missing: fill it in, or leave its image out.")
     if len({isinstance(label, str) for label in labels.tolist()}) > 1:
         raise UserError("The labels mix text and numbers: give only one kind.")
     classes, targets = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise UserError(f"The support set has {len(classes)} class: give examples of at least two.")
-    if count > MAX_SUPPORT:
-        raise UserError(f"The support set has {count} images: give at most {MAX_SUPPORT}.")
+    if len(labels) > MAX_SUPPORT:
+        raise UserError(f"The support set has {len(labels)} images: give at most {MAX_SUPPORT}.")
     return classes, targets.astype(np.int32)
+
+
+def _without_copies(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The first row of each picture in each class. A copy that stayed would vouch for its original."""
+    first: dict[tuple[int, bytes], int] = {}
+    for row, (each, target) in enumerate(zip(inputs, targets.tolist(), strict=True)):
+        first.setdefault((target, pictures.digest(each)), row)
+    return np.array(list(first.values()))
 
 
 def _able_to_tell(model: Model, ways: int) -> Model:

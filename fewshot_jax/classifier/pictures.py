@@ -1,6 +1,7 @@
-"""Pictures as users hold them: paths, files' bytes, PIL images or arrays."""
+"""Pictures as users hold them: paths, files or their bytes, PIL images or arrays."""
 
 import hashlib
+import io
 import os
 from typing import Any
 
@@ -12,11 +13,11 @@ from fewshot_jax.data.entries import Content
 from fewshot_jax.errors import UserError
 from fewshot_jax.paths import user_path
 
-Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+Picture = str | os.PathLike[str] | bytes | io.IOBase | Image.Image | np.ndarray
 
 
 def as_list(pictures: Any) -> list[Picture]:
-    if isinstance(pictures, str | os.PathLike | bytes | Image.Image):
+    if isinstance(pictures, str | os.PathLike | bytes | io.IOBase | Image.Image):
         raise UserError("Give a list of images, even if there is only one.")
     if hasattr(pictures, "__array__") and (pictures := np.asarray(pictures)).dtype.kind in "biuf":
         # [height, width, 3] could be grey images three pixels wide, but it is one colour image.
@@ -26,6 +27,8 @@ def as_list(pictures: Any) -> list[Picture]:
                 f"The images have shape {pictures.shape}: give [images, height, width] or "
                 "[images, height, width, channels], even if there is only one."
             )
+    if isinstance(pictures, np.ndarray) and pictures.shape[1:] == (1,):  # A table of one column.
+        return list(pictures[:, 0])
     return list(pictures)
 
 
@@ -39,6 +42,9 @@ def read(picture: Picture, name: str) -> Content:
         return images.read_bytes(user_path(picture))
     if isinstance(picture, bytes):
         return picture
+    if isinstance(picture, io.IOBase):
+        picture.seek(0)
+        return picture.read()
     if isinstance(picture, Image.Image):
         return np.asarray(images.decode(picture, name))
     pixels = np.asarray(picture)

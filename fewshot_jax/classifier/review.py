@@ -21,16 +21,24 @@ class Suspect(NamedTuple):
 
 
 def review(
-    held_out: HeldOut | None, targets: np.ndarray, classes: list[Any]
+    held_out: HeldOut | None, targets: np.ndarray, classes: list[Any], given_rows: np.ndarray
 ) -> tuple[np.ndarray, list[Suspect]]:
-    """Whether each example that could be judged got its own label, and the suspects, likeliest first."""
+    """Whether each example that could be judged got its own label, and the suspects, likeliest first.
+
+    `given_rows` are the examples' places in the user's list.
+    """
     if held_out is None:
         return np.zeros(0, bool), []
     probabilities = np.asarray(jax.nn.softmax(held_out.logits))
     own, likeliest = probabilities[np.arange(len(targets)), targets], probabilities.argmax(axis=1)
     rows = np.flatnonzero(held_out.judged & (own < _DOUBTED) & (probabilities.max(axis=1) > _PREFERRED))
     suspects = [
-        Suspect(row, classes[targets[row]], classes[likeliest[row]], float(probabilities[row].max()))
+        Suspect(
+            int(given_rows[row]),
+            classes[targets[row]],
+            classes[likeliest[row]],
+            float(probabilities[row].max()),
+        )
         for row in rows[np.argsort(own[rows])].tolist()
     ]
     return (likeliest == targets)[held_out.judged], suspects

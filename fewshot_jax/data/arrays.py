@@ -14,6 +14,8 @@ from fewshot_jax.data.entries import Entry
 from fewshot_jax.data.images import to_uint8
 from fewshot_jax.errors import UserError
 
+_MOST_CHANNELS = 4
+
 
 def from_arrays(
     images: ArrayLike,
@@ -78,15 +80,24 @@ def _as_images(images: ArrayLike) -> np.ndarray:
             f"images is {pixels.dtype} of shape {pixels.shape}; give numbers shaped "
             "[examples, height, width] or [examples, height, width, channels], with 1, 3 or 4 channels."
         )
+    if pixels.ndim == 3 and pixels.shape[-1] <= _MOST_CHANNELS:
+        raise UserError(
+            f"images has shape {pixels.shape}, which is one image or some signals; give many images."
+        )
     return pixels[..., 0] if pixels.shape[3:] == (1,) else pixels
 
 
-def _one_per_image(values: ArrayLike, what: str, count: int) -> list[str]:
+def one_per_example(values: ArrayLike, what: str, count: int) -> np.ndarray:
+    """A list, a series or a table of one column as an array [count], with no value missing."""
     array = np.asarray(values)
-    if array.shape != (count,):
+    if array.shape not in ((count,), (count, 1)):
         raise UserError(f"{what} has shape {array.shape}; give one for each of the {count} images.")
-    items = array.tolist()
-    for row, item in enumerate(items):
+    for row, item in enumerate(np.asarray(values, object).flat):  # Among strings, NumPy would spell NaN out.
         if item is None or item != item:
             raise UserError(f"{what}[{row}] is {item}; fill it in or leave the image out.")
+    return array.ravel()
+
+
+def _one_per_image(values: ArrayLike, what: str, count: int) -> list[str]:
+    items = one_per_example(values, what, count).tolist()
     return [item.decode() if isinstance(item, bytes) else str(item) for item in items]

@@ -4,7 +4,8 @@ import collections
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Mapping
 
 from fewshot_jax.data.dataset import SPLITS
 from fewshot_jax.errors import UserError
@@ -26,6 +27,21 @@ def split_named(word: str) -> str | None:
 def split_within(name: str) -> str | None:
     """The split that a name such as `seg_train` or `TestSet` contains."""
     return next((split for split in SPLITS if split in name.lower()), None)
+
+
+def require_distinct_spellings(places: Mapping[str, str]) -> None:
+    """One class typed in two ways would become two. `places` says where each label was found."""
+    seen: dict[str, str] = {}
+    for label in places:
+        plain = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label).casefold()))
+        key = plain.replace(" ", "").rstrip(".,;")
+        # Single characters, such as "A" and "a", are different classes in handwriting data.
+        other = seen.setdefault(key if key and len(label.rpartition("/")[2]) > 1 else label, label)
+        if other != label:
+            raise UserError(
+                f"There is a class {other!r} ({places[other]}) and a class {label!r} ({places[label]}); "
+                "spell them alike if they are one, or more differently if not."
+            )
 
 
 def assign_splits(

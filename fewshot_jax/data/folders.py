@@ -7,20 +7,25 @@ import logging
 import posixpath
 import unicodedata
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from fewshot_jax.data import trees
-from fewshot_jax.data.class_split import split_named, split_within
+from fewshot_jax.data import tables, trees
+from fewshot_jax.data.class_split import require_distinct_spellings, split_named, split_within
 from fewshot_jax.data.entries import Entry, Source
 from fewshot_jax.errors import UserError
 
 _logger = logging.getLogger(__name__)
+
+_TABLE_NAMES = ("labels", "metadata", "_classes")
 
 Layout = dict[str, tuple[str, str | None]]  # A folder's class and split.
 
 
 def folder_source(root: Path) -> Source:
     tree = trees.folder_tree(root)
+    if found := _label_tables(tree):
+        splits = [split_named(path.stem) or split_named(path.parent.name) for path in found]
+        return tables.table_source([root / path for path in found], splits)._replace(location=str(root))
     layout = _read_layout(tree)
     _report_unused(tree, layout)
     signature = trees.signature(tree.describe(path) for path in tree.files if tree.is_image(path))
@@ -40,6 +45,17 @@ def archive_source(archive: Path) -> Source:
             yield from _entries(tree, layout)
 
     return Source(str(archive), "archive", trees.signature([str(archive)]), entries)
+
+
+def _label_tables(tree: trees.Tree) -> list[PurePosixPath]:
+    """The tables that label a folder's images, if these do not lie in class folders."""
+    folders = {_parent(path) for path in tree.files if tree.is_image(path)}
+    if len(folders) > 1 and not all(split_within(folder.rpartition("/")[2]) for folder in folders):
+        return []
+    found = [
+        path for path in map(PurePosixPath, tree.files) if path.suffix.lower() in (".csv", ".tsv", ".jsonl")
+    ]
+    return [path for path in found if split_named(path.stem) or path.stem.lower() in _TABLE_NAMES]
 
 
 def _entries(tree: trees.Tree, layout: Layout) -> Iterator[Entry]:
@@ -79,6 +95,7 @@ def _read_layout(tree: trees.Tree) -> Layout:
         # macOS decomposes the accents in file names.
         layout[folder] = unicodedata.normalize("NFC", "/".join(path[has_splits:])), split
     _check_empty_classes(tree, layout)
+    require_distinct_spellings({label: tree.describe(folder) for folder, (label, _) in layout.items()})
     return layout
 
 

@@ -66,7 +66,7 @@ def _named_source(name_or_path: NameOrPath) -> tuple[str, Source]:
         if trees.is_archive_name(name):
             return path.name, folders.archive_source(path)
         if path.suffix.lower() in tables.SUFFIXES:
-            return path.name, tables.table_source(path)
+            return path.name, tables.table_source([path])
         raise UserError(f"{name} is not a folder, a zip or tar archive, or a CSV file; give one of those.")
     if source := records.find_tfds(name):
         return name, source

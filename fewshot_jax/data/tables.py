@@ -1,38 +1,45 @@
-"""Reads a CSV of image paths and labels, as spreadsheets save it."""
+"""Reads tables of image paths and labels, as spreadsheets and labelling tools save them."""
 
+import collections
+import contextlib
 import csv
 import functools
 import io
 import itertools
+import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import charset_normalizer
 
 from fewshot_jax.data import images, trees
-from fewshot_jax.data.class_split import split_named
+from fewshot_jax.data.class_split import require_distinct_spellings, split_named
 from fewshot_jax.data.entries import Entry, Source
 from fewshot_jax.errors import UserError
 
-SUFFIXES = (".csv", ".tsv", ".txt")
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 _DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_MARKED, _UNMARKED = ("1", "1.0", "1,0"), ("", "0", "0.0", "0,0")
 _MAX_TITLE_ROWS = 50
 _MAX_TITLE_CHARACTERS = 100_000
 # In order of preference, without case, spaces or punctuation.
 _HEADINGS = {
-    "path": ("path", "filepath", "imagepath", "filename", "file", "imagefile", "imagename", "image", "img"),
+    "path": (
+        *("path", "filepath", "imagepath", "filename", "file", "imagefile", "imagename", "image", "img"),
+        *("imageid", "id"),
+    ),
     "label": ("label", "labels", "class", "classname", "category"),
     "split": ("split",),
 }
 
 
 class _Row(NamedTuple):
-    line: int
+    where: str  # Its table and line.
     path: str
     label: str
     split: str | None
@@ -45,27 +52,48 @@ class _Shape(NamedTuple):
     columns: dict[str, int]
 
 
-def table_source(table: Path) -> Source:
+def table_source(tables: Sequence[Path], splits: Sequence[str | None] = ()) -> Source:
+    """The images that the tables list. `splits` are those of the tables that have no such column."""
     rows: dict[str, _Row] = {}
-    for row in _read_rows(table):
-        path = _locate(table, row)
-        earlier = rows.setdefault(path, row)
-        if (earlier.label, earlier.split) != (row.label, row.split):
-            raise UserError(
-                f"{table} lines {earlier.line} and {row.line} give {row.path!r} different labels or splits; "
-                "keep one."
-            )
-    if not rows:
-        raise UserError(f"{table} lists no images; add a row with the path and label of each.")
+    for table, split in itertools.zip_longest(tables, splits):
+        locate, before = _Locator(table.parent), len(rows)
+        for row in _read_lines(table) if table.suffix.lower() == ".jsonl" else _read_rows(table):
+            row = row._replace(split=row.split or split)
+            earlier = rows.setdefault(locate(row), row)
+            if (earlier.label, earlier.split) != (row.label, row.split):
+                raise UserError(
+                    f"{earlier.where} and {row.where} give {row.path!r} different labels or splits; keep one."
+                )
+        if len(rows) == before:
+            raise UserError(f"{table} lists no images; add a row with the path and label of each.")
     if all(split_named(row.label) for row in rows.values()):
-        raise UserError(f"{table} has splits but no labels; add a column headed `label` with the classes.")
-    _check_spellings(table, rows.values())
+        raise UserError(
+            f"{tables[0]} has splits but no labels; add a column headed `label` with the classes."
+        )
+    require_distinct_spellings({row.label: row.where for row in rows.values()})
 
     def entries() -> Iterator[Entry]:
         for path, row in rows.items():
             yield Entry(path, row.label, row.split, functools.partial(images.read_bytes, path))
 
-    return Source(str(table), "CSV", trees.signature([str(table), *rows]), entries)
+    location = os.path.commonpath(tables)
+    return Source(location, "CSV", trees.signature([*map(str, tables), *rows]), entries)
+
+
+def _read_lines(table: Path) -> Iterator[_Row]:
+    """JSON Lines: an object for each image."""
+    for number, line in enumerate(images.read_bytes(table).splitlines(), 1):
+        where = f"{table} line {number}"
+        try:
+            record = dict(json.loads(line)) if line.strip() else None
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{where} is not a JSON object in UTF-8; mend or delete it.") from error
+        if record is not None:
+            cells = [
+                "" if value is None or isinstance(value, list | dict) else str(value)
+                for value in record.values()
+            ]
+            yield _row(where, {name: cells[at] for name, at in _columns(list(record)).items()})
 
 
 def _read_rows(table: Path) -> Iterator[_Row]:
@@ -83,15 +111,36 @@ def _read_rows(table: Path) -> Iterator[_Row]:
         if any(cells[len(shape.header or shape.columns) :]):
             raise UserError(f"{where} has too many cells; quote values that contain {shape.delimiter!r}.")
         values = {name: cells[at] if at < len(cells) else "" for name, at in shape.columns.items()}
-        for name, value in values.items():
-            if not value:
-                raise UserError(f"{where} has no {name}; fill it in or delete the row.")
-            if "\n" in value:
-                raise UserError(f"{where} has a line break in its {name}; remove it, or close the quote.")
-        split = split_named(values.get("split", ""))
-        if "split" in values and not split:
-            raise UserError(f"{where} has split {values['split']!r}; use train, val or test.")
-        yield _Row(line, values["path"], unicodedata.normalize("NFC", values["label"]), split)
+        if "label" not in values:
+            values["label"] = _marked_class(where, shape, cells)
+        yield _row(where, values)
+
+
+def _marked_class(where: str, shape: _Shape, cells: list[str]) -> str:
+    """In a table with a column for each class, the heading of the one that holds a 1."""
+    pairs = enumerate(zip(shape.header or (), cells, strict=False))
+    marked = [
+        (name, cell)
+        for at, (name, cell) in pairs
+        if at not in shape.columns.values() and cell not in _UNMARKED
+    ]
+    if len(marked) != 1 or marked[0][1] not in _MARKED:
+        raise UserError(
+            f"{where} does not mark one class's column with 1; mend it, or head a column `label`."
+        )
+    return marked[0][0]
+
+
+def _row(where: str, values: dict[str, str]) -> _Row:
+    for name, value in ({"path": "", "label": ""} | values).items():
+        if not value:
+            raise UserError(f"{where} has no {name}; fill it in or delete the row.")
+        if "\n" in value:
+            raise UserError(f"{where} has a line break in its {name}; remove it, or close the quote.")
+    split = split_named(values.get("split", ""))
+    if "split" in values and not split:
+        raise UserError(f"{where} has split {values['split']!r}; use train, val or test.")
+    return _Row(where, values["path"], unicodedata.normalize("NFC", values["label"]), split)
 
 
 def _cells(table: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -111,17 +160,17 @@ def _find_shape(table: Path, start: str) -> _Shape:
         for line, cells in itertools.islice(_cells(table, start, delimiter), _MAX_TITLE_ROWS)
     ]
     for line, delimiter, cells in rows:
-        words = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-        columns = {
-            name: words.index(heading)
-            for name, headings in _HEADINGS.items()
-            for heading in reversed(headings)
-            if heading in words
-        }
-        if "path" in columns and "label" in columns:
+        if {"path", "label"} <= (columns := _columns(cells)).keys():
+            words = list(map(_word, cells))
             if repeated := [cells[at] for at in columns.values() if words.count(words[at]) > 1]:
                 raise UserError(f"{table} has two columns named {repeated[0]!r}; rename one.")
             return _Shape(delimiter, line + 1, cells, columns)
+    for line, delimiter, cells in rows:
+        columns = _columns(cells)
+        others = [at for at, cell in enumerate(cells) if cell and at not in columns.values()]
+        if "path" in columns and others and not any(map(images.is_image_name, cells)):
+            # One other column holds the labels. Several are a column for each class.
+            return _Shape(delimiter, line + 1, cells, columns | ({} if others[1:] else {"label": others[0]}))
     for line, delimiter, cells in sorted(rows):
         is_path = [images.is_image_name(cell) for cell in cells]
         if sorted(is_path) == [False, True]:
@@ -131,27 +180,55 @@ def _find_shape(table: Path, start: str) -> _Shape:
     raise UserError(f"Cannot tell the columns of {table} apart; head two of them `path` and `label`.")
 
 
-def _check_spellings(table: Path, rows: Iterable[_Row]) -> None:
-    """One class typed in two ways would become two, and could land in both train and test."""
-    seen: dict[str, _Row] = {}
-    for label, row in {row.label: row for row in rows}.items():
-        plain = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label).casefold()))
-        key = plain.replace(" ", "").rstrip(".,;")
-        # Single characters, such as "A" and "a", are different classes in handwriting data.
-        other = seen.setdefault(key if key and len(label) > 1 else label, row)
-        if other is not row:
+def _word(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+def _columns(header: list[str]) -> dict[str, int]:
+    words = list(map(_word, header))
+    return {
+        name: words.index(heading)
+        for name, headings in _HEADINGS.items()
+        for heading in reversed(headings)
+        if heading in words
+    }
+
+
+class _Locator:
+    """Finds a row's file from a table's folder or one inside it, whether or not the row gives its suffix."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._listing = folder, functools.cache(_images_by_name)
+
+    def __call__(self, row: _Row) -> str:
+        written = row.path.replace("\\", "/")
+        for folder in (self._folder, self._folder / "images"):
+            for spelling in (written, *(unicodedata.normalize(form, written) for form in ("NFC", "NFD"))):
+                if os.path.isfile(path := os.path.join(folder, spelling)):  # noqa: PTH113, PTH118 (never raises)
+                    return os.path.normpath(path)
+        parent, _, name = unicodedata.normalize("NFC", written).rpartition("/")
+        places = dict.fromkeys(folder / parent for folder in self._nearby)
+        found = [path for place in places for path in self._listing(place).get(name, ())]
+        if len(found) > 1:
             raise UserError(
-                f"{table} has the label {other.label!r} on line {other.line} and {label!r} on line "
-                f"{row.line}; spell them alike if they are one class, or more differently if not."
+                f"{row.where}: {row.path!r} may be {found[0]} or {found[1]}; give its whole path."
             )
+        if not found:
+            raise UserError(
+                f"{row.where}: there is no file {row.path!r}; give paths relative to {self._folder}."
+            )
+        return found[0]
+
+    @functools.cached_property
+    def _nearby(self) -> list[Path]:
+        return [self._folder, *sorted(self._folder.glob("[!.]*/"))]
 
 
-def _locate(table: Path, row: _Row) -> str:
-    written = row.path.replace("\\", "/")
-    for folder in (table.parent, table.parent / "images"):
-        for spelling in (written, *(unicodedata.normalize(form, written) for form in ("NFC", "NFD"))):
-            if os.path.isfile(path := os.path.join(folder, spelling)):  # noqa: PTH113, PTH118 (never raises)
-                return os.path.normpath(path)
-    raise UserError(
-        f"{table} line {row.line}: there is no file {row.path!r}; give paths relative to {table.parent}."
-    )
+def _images_by_name(folder: Path) -> dict[str, list[str]]:
+    """A folder's images, under their names both with and without the suffix."""
+    found = collections.defaultdict(list)
+    with contextlib.suppress(OSError, ValueError):
+        for path in sorted(folder.iterdir()):
+            for name in (path.name, path.stem) if images.is_image_name(path.name) else ():
+                found[unicodedata.normalize("NFC", name)].append(os.path.normpath(path))
+    return found

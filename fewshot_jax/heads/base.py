@@ -25,7 +25,7 @@ def _in_full_precision(method: Callable[..., Any]) -> Callable[..., Any]:
 class Head(abc.ABC):
     """In order of use: `init` once; `start`, `condition` and `fit` for each task; `apply` for queries."""
 
-    name: ClassVar[str]  # The `predictor` column of results.
+    name: ClassVar[str]  # The `predictor` column of results. By default the class's name.
     per_label: ClassVar[bool] = False  # Whether each label has meta-learned weights of its own.
     classifies: ClassVar[bool] = True
     regresses: ClassVar[bool] = False
@@ -37,6 +37,8 @@ class Head(abc.ABC):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Every head multiplies in full precision. A GPU's default, TF32, is too coarse for their solvers."""
         super().__init_subclass__(**kwargs)
+        if "apply" in vars(cls) and not hasattr(cls, "name"):
+            cls.name = cls.__name__
         for name in ("fit", "apply", "objective"):
             if name in vars(cls):
                 setattr(cls, name, _in_full_precision(vars(cls)[name]))

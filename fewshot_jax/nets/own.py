@@ -33,6 +33,8 @@ def from_module(module: nn.Module, blocks: int = 1) -> Backbone:
 
     The module is called as `module(inputs)`, and must treat each example on its own.
     """
+    if not isinstance(module, nn.Module):
+        raise UserError(f"{type(module).__name__} is not a Linen module: write the backbone with flax.linen.")
     layers = tuple(module.layers) if isinstance(module, nn.Sequential) else (module,)
     if not 1 <= blocks <= len(layers):
         raise UserError(f"model.blocks is {blocks}, but must be from 1 to this backbone's {len(layers)}.")

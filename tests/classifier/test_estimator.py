@@ -1,3 +1,4 @@
+import io
 import json
 import pickle
 import subprocess
@@ -58,6 +59,7 @@ def test_paths_images_and_arrays_agree(fitted, tmp_path):
         pixels.astype(int),
         path,
         str(path),
+        io.BytesIO(path.read_bytes()),
         Image.open(path),
         Image.open(path).convert("RGBA"),
     ]
@@ -112,9 +114,9 @@ def test_a_newer_or_damaged_file_is_refused(fitted, tmp_path):
 def test_the_cache_embeds_only_what_is_new_and_is_never_stale(tmp_path, monkeypatch):
     embedded, finish = [], Embedder._finish
 
-    def counting(self, prepared):
+    def counting(self, prepared, cache):
         embedded.extend(key for key, _ in prepared if key)
-        return finish(self, prepared)
+        return finish(self, prepared, cache)
 
     def run(**options):
         embedded.clear()
@@ -133,10 +135,46 @@ def test_the_cache_embeds_only_what_is_new_and_is_never_stale(tmp_path, monkeypa
     tiny_dinov2(tmp_path / "network", seed=1)
     assert run() == run(cache=False)
 
-    for file in storage.cache_dir("embeddings").iterdir():
-        file.write_bytes(b"damaged" * 100)
-    with refused("Cannot use the cache .*delete it"):
-        run()
+    right, value = run()[0], FewShotClassifier(tmp_path / "network").fit(*swatches([1, 1, 1]))._embedder
+    stored = value.all([path], "", use_cache=True).tobytes()
+    for damage, again in [
+        (lambda content: content.replace(stored, stored[::-1]), 1),
+        (lambda content: content[: len(content) // 2], 4),
+        (lambda content: b"damaged" * 100, 4),
+    ]:
+        for file in storage.cache_dir("embeddings").iterdir():
+            file.write_bytes(damage(file.read_bytes()))
+        assert (run(), run()) == ((right, again), (right, 0))
+    monkeypatch.setenv("FEWSHOT_CACHE_DIR", str(path))  # No folder can be made in a file.
+    assert run() == (right, 4)
+
+
+def test_a_loaded_classifier_stores_queries_only_while_it_is_asked_to(fitted, tmp_path):
+    fitted.save(tmp_path / "saved")
+    FewShotClassifier.load(tmp_path / "saved").predict(QUERIES)
+    loaded = FewShotClassifier.load(tmp_path / "saved", cache=True)
+    loaded.set_params(cache=False).predict(QUERIES)
+    assert not storage.cache_dir("embeddings").exists()
+    loaded.set_params(cache=True).predict(QUERIES)
+    assert storage.cache_dir("embeddings").exists()
+
+
+def test_copies_count_once_and_hide_no_wrong_label(network):
+    images, labels = swatches([4, 4, 4])
+    labels[5] = "red"
+    once = FewShotClassifier(network).fit(images, labels)
+    twice = FewShotClassifier(network).fit(images.repeat(2, axis=0), labels.repeat(2))
+    np.testing.assert_array_equal(twice.predict_proba(QUERIES), once.predict_proba(QUERIES))
+    assert (twice.n_examples_, twice.held_out_hits_.sum(), twice.suspects_[0].row) == (12, 11, 10)
+
+
+def test_single_columns_of_paths_and_of_labels_in_bytes_are_fitted_and_saved(network, tmp_path):
+    images, labels = swatches([1, 1, 1])
+    paths, labels = np.array([[tmp_path / f"{name}.png"] for name in labels]), labels.astype(bytes)[:, None]
+    for [path], image in zip(paths, images, strict=True):
+        path.write_bytes(encode(image))
+    FewShotClassifier(network).fit(paths, labels).save(tmp_path / "saved")
+    assert FewShotClassifier.load(tmp_path / "saved").score(paths, labels) == 1
 
 
 @pytest.mark.parametrize(
@@ -144,7 +182,8 @@ def test_the_cache_embeds_only_what_is_new_and_is_never_stale(tmp_path, monkeypa
     [
         (QUERIES[:2], ["a", "a"], "has 1 class"),
         (QUERIES[:2], ["a", "b", "c"], "one for each of the 2"),
-        (QUERIES[:2], ["a", None], "label is missing"),
+        (QUERIES[:2], ["a", None], r"labels\[1\] is None"),
+        (QUERIES[:3], ["a", "b", np.nan], r"labels\[2\] is nan"),
         (QUERIES[0], ["a", "b"], "even if there is only one"),
         ("a.png", ["a", "b"], "list of images"),
         (QUERIES[:2] * 1.0, ["a", "b"], r"images\[0\] is float64 and its values run"),

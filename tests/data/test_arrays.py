@@ -35,6 +35,8 @@ def test_grey_images_number_labels_and_given_splits():
         ([IMAGES[0], IMAGES[1, :5]], [0, 1], "differ in shape"),
         (IMAGES.astype(float), LABELS, r"images\[0\] is float64.*rescale"),
         (IMAGES * np.nan, LABELS, "rescale"),
+        (IMAGES[:, 0, :, :1], LABELS, "one image or some signals"),
+        (IMAGES, [*LABELS[1:], np.nan], r"labels\[17\] is nan"),
         (IMAGES, LABELS[1:], "one for each of the 18"),
         (IMAGES, [*range(17), np.nan], r"labels\[17\] is nan"),
     ],

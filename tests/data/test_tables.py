@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 
 import numpy as np
 import pytest
@@ -59,6 +60,38 @@ def test_two_columns_need_no_known_header(root, header):
     assert_clean(load(root, text([*header, *ROWS])))
 
 
+FLAT = [(f"{c}-{n}", name, encode(pixels(name, n))) for c, name in enumerate(NAMES) for n in range(3)]
+LISTED = [(f"{stem}.png", name) for stem, name, _ in FLAT]
+ONE_HOT = [("filename", *NAMES), *((file, *(int(each == name) for each in NAMES)) for file, name in LISTED)]
+JSON_LINES = "".join(json.dumps({"file_name": file, "label": name}) + "\n" for file, name in LISTED)
+PER_SPLIT = {"train": LISTED[:18], "val": LISTED[18:24], "test": LISTED[24:]}
+
+
+@pytest.mark.parametrize(
+    ("given", "tables"),
+    [
+        ("labels.csv", {"labels.csv": text([("id", "label"), *(row[:2] for row in FLAT)])}),
+        ("breeds.csv", {"breeds.csv": text([("id", "breed"), *(row[:2] for row in FLAT)])}),
+        ("", {"train/metadata.csv": text([("file_name", "label"), *LISTED])}),
+        ("", {"train/metadata.jsonl": JSON_LINES}),
+        ("", {"train/_classes.csv": text(ONE_HOT)}),
+        ("", {f"{split}.csv": text([("filename", "label"), *rows]) for split, rows in PER_SPLIT.items()}),
+    ],
+)
+def test_the_layouts_of_public_datasets_and_labelling_tools(tmp_path, given, tables):
+    files = {f"train/{stem}.png": content for stem, _, content in FLAT}
+    write(tmp_path, files | {name: content.encode() for name, content in tables.items()})
+    dataset = load_dataset(tmp_path / given, Preprocessing(16))
+    assert_clean(dataset)
+    assert "test.csv" not in tables or dataset.class_names("test") == ("A", "a")
+
+
+def test_an_id_that_names_two_files_is_refused(tmp_path):
+    write(tmp_path, {"train/7.png": b"", "test/7.jpg": b""})
+    with refused("'7' may be .*test/7.jpg or .*train/7.png"):
+        load(tmp_path, "id,label\n7,cat\n")
+
+
 def test_split_column(root):
     splits = dict.fromkeys(NAMES, "Train") | {"007": "validation", "NA": "test"}
     dataset = load(root, text([("path", "label", "split"), *((*row, splits[row[1]]) for row in ROWS)]))
@@ -72,14 +105,16 @@ def test_split_column(root):
         ("a,b,c\n{0},x,y\n", "head two of them"),
         ("path,split\n{0},train\n{1},test\n", "splits but no labels"),
         ("{0},train\n{1},Validation\n", "splits but no labels"),
+        ("path,cat,dog\n{0},1,1\n", "line 2 does not mark one class"),
+        ("path,width,height\n{0},16,16\n", "head a column `label`"),
         ("path,label\n", "lists no images"),
         ("path,label,label\n", "two columns named 'label'"),
         ("path,label\n{0},\n", "line 2 has no label"),
         ("path,label\n{0},a,b\n", "line 2 has too many cells"),
         ('path,label\n{0},"a\n{0},b\n', "close the quote"),
         ("path,label\n\nlost.png,a\n", "line 3: there is no file 'lost.png'"),
-        ("path,label\n{0},a\n./{0},b\n", "lines 2 and 3 give"),
-        ("path,label\n{0},cat\n{1},Cat.\n", "'cat' on line 2 and 'Cat.' on line 3"),
+        ("path,label\n{0},a\n./{0},b\n", "line 2 and .* line 3 give"),
+        ("path,label\n{0},cat\n{1},Cat.\n", r"'cat' .*line 2.* 'Cat\.' .*line 3"),
         ("path,label,split\n{0},a,holdout\n", "line 2 has split 'holdout'"),
     ],
 )

@@ -100,12 +100,12 @@ def test_evaluate_reproduces_the_result_and_leaves_out_impossible_cells(trained,
 
 
 def test_a_terminated_evaluate_keeps_its_finished_cells_apart(trained, tmp_path):
-    (earlier := tmp_path / "out.csv").write_text("earlier")
+    (earlier := tmp_path / "out.csv").write_text("method,predictor,test_steps,earlier")
     arguments = (f"--workdir={trained}", "--steps=0,5", "--output=out.csv")
     output = fewshot(tmp_path, "evaluate", *arguments, status=1, before=TERMINATE_AFTER_ONE_CELL)
     assert "Interrupted." in output.splitlines()
     assert [row["test_steps"] for row in read_csv(tmp_path / "out-unfinished.csv")] == ["0"]
-    assert earlier.read_text() == "earlier"
+    assert earlier.read_text() == "method,predictor,test_steps,earlier"
 
 
 def test_predict_labels_images_and_keeps_names_as_text(trained, tmp_path):

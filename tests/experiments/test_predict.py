@@ -7,12 +7,21 @@ import threading
 import pytest
 from PIL import Image
 
-from tests.data.samples import write
+from experiments import outputs
+from tests.data.samples import refused, write
 from tests.experiments.test_commands import fewshot, read_csv
 from tests.networks import swatch_files, tiny_dinov2
 
 MARKUP = "<img src=x onerror=alert(1)>"
 FLAGS = ("predict", "--support=support", "--images=images", "--output=out.csv")
+TERMINATE_AFTER_TWO_IMAGES = """
+import itertools, signal
+from fewshot_jax import FewShotClassifier
+def stream_proba(*arguments, stream_proba=FewShotClassifier.stream_proba):
+    yield from itertools.islice(stream_proba(*arguments), 2)
+    signal.raise_signal(signal.SIGTERM)
+FewShotClassifier.stream_proba = stream_proba
+"""
 
 
 class Page(html.parser.HTMLParser):
@@ -64,6 +73,13 @@ def test_predict_writes_labels_a_page_and_a_classifier(folder):
     assert len(tiles) == 5
     assert tiles == sorted(tiles, key=lambda tile: (tile[0] != MARKUP, tile[1]))
 
+    kinds = {
+        "out.csv": outputs.LABELS,
+        "out.html": outputs.CONTACT_SHEET,
+        "colours.safetensors": outputs.CLASSIFIER,
+    }
+    assert_only_earlier_outputs_are_replaced(folder, kinds)
+
     (folder / "support").rename(folder / "gone")
     threshold = round(max(page.meters), 4) - 0.00005  # Only those that round to the highest pass.
     fewshot(folder, "predict", "--classifier=colours.safetensors", *FLAGS[2:], f"--threshold={threshold}")
@@ -86,6 +102,45 @@ def test_evaluate_reports_calibration(folder):
     assert [(row["predictor"], row["calibrated"]) for row in rows] == [("lda", "True"), ("prototype", "True")]
     assert all(0 < float(row["ece"]) < 1 and float(row["nll"]) > 0 for row in rows)
     assert Image.open(folder / "out.png").format == "PNG"
+    assert_only_earlier_outputs_are_replaced(folder, {"out.csv": outputs.SCORES, "out.png": outputs.PLOT})
+
+
+def assert_only_earlier_outputs_are_replaced(folder, kinds):
+    others = {".csv": b"path,label\n", ".png": (folder / "images/r/20.png").read_bytes(), ".html": b"<p>"}
+    others[".safetensors"] = (folder / "network/model.safetensors").read_bytes()
+    for name, kind in kinds.items():
+        path = str(folder / name)
+        assert outputs.output_path(path, "--flag", kind) == folder / name
+        with refused("is an input of this command"):
+            outputs.output_path(path, "--flag", kind, [None, f"{folder}/images/../{name}"])
+        (other := folder / f"other{kind.suffix}").write_bytes(others[kind.suffix])
+        with refused("not an earlier output"):
+            outputs.output_path(str(other), "--flag", kind)
+
+
+def test_a_table_of_examples_labels_one_file_and_says_that_it_is_an_example(folder):
+    (folder / "labels.csv").write_text("path,label\nimages/r/20.png,-1\nimages/b/23.png,+1\n")
+    (folder / "upload").write_bytes((folder / "images/r/20.png").read_bytes())
+    flags = ("predict", "--model=network", "--support=labels.csv", "--images=upload")
+    assert "2 classes: +1 (1), -1 (1)." in fewshot(folder, *flags, "--output=out.csv")
+    assert [(row["label"], row["example"]) for row in read_csv(folder / "out.csv")] == [("-1", "-1")]
+
+    before = (folder / "out.csv").read_bytes()
+    (folder / "upload").write_bytes(b"not a picture")
+    assert "None of the 1 image(s) can be read" in fewshot(folder, *flags, "--output=out.csv", status=1)
+    assert (folder / "out.csv").read_bytes() == before
+
+
+def test_a_class_folder_inside_another_is_ambiguous(folder):
+    write(folder / "support", swatch_files("red", "=red/more", [30]))
+    [line] = fewshot(folder, *FLAGS, "--model=network", status=1).splitlines()
+    assert "images in both =red and =red/more" in line
+
+
+def test_a_terminated_predict_keeps_its_finished_rows_apart(folder):
+    fewshot(folder, *FLAGS, "--model=network", status=1, before=TERMINATE_AFTER_TWO_IMAGES)
+    assert len(read_csv(folder / "out-unfinished.csv")) == 2
+    assert not (folder / "out.csv").exists()
 
 
 class NoSuchModel(http.server.BaseHTTPRequestHandler):

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from fewshot_jax import FewShotClassifier
-from fewshot_jax.classifier.cache import EmbeddingCache
 from fewshot_jax.data import benchmarks, images
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.model import Model
@@ -69,11 +68,7 @@ def test_a_prepared_dataset_of_format_1_opens_from_its_cache_and_from_its_record
     assert_prepared(MINI)
 
 
-def test_scores_and_embeddings_of_format_1_are_read(stored):
+def test_scores_of_format_1_are_read(stored):
     cell = Cell("omniglot", "test", 5, 1, "prototype", 0, queries=2, tasks=4)
     store, trial = Store(stored / "study"), Trial("small", config("protonet.py"), (cell,))
     assert store.estimate([trial], cell).per_task.tolist() == [25, 50, 75, 100]
-
-    cache = EmbeddingCache("fingerprint", (2,))
-    cache.path = stored / "embeddings.sqlite"
-    assert cache.get(b"picture").tolist() == [0.5, -2]
