@@ -82,7 +82,8 @@ class Model:
     def from_record(cls, record: Mapping[str, Any], backbone: str | None = None) -> "Model":
         """The model that `record` describes, without variables. It opens no file and no connection."""
         config = completed(record["config"])
-        encoding = (Scaling if is_regression(config.data.name) else Preprocessing)(**record["preprocessing"])
+        stored = record["preprocessing"]
+        encoding = Scaling(**stored) if is_regression(config.data.name) else Preprocessing.from_record(stored)
         network = Pretrained.from_json(record["network"]) if record.get("network") else None
         if not network and config.model.backbone not in BACKBONES:
             if not (backbone and own.names_code(backbone)):

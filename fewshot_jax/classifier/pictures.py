@@ -6,9 +6,9 @@ import os
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
-from fewshot_jax.data import images
+from fewshot_jax.data import depth, images
 from fewshot_jax.data.entries import Content
 from fewshot_jax.errors import UserError
 from fewshot_jax.paths import user_path
@@ -37,7 +37,7 @@ def name_of(picture: Picture, index: int) -> str:
 
 
 def read(picture: Picture, name: str) -> Content:
-    """A file's bytes or uint8 pixels, for `images.decode`."""
+    """A file's bytes or pixels, for `images.decode`."""
     if isinstance(picture, str | os.PathLike):
         return images.read_bytes(user_path(picture))
     if isinstance(picture, bytes):
@@ -46,7 +46,9 @@ def read(picture: Picture, name: str) -> Content:
         picture.seek(0)
         return picture.read()
     if isinstance(picture, Image.Image):
-        return np.asarray(images.decode(picture, name))
+        return np.asarray(
+            ImageOps.exif_transpose(picture) if images.is_deep(picture) else images.decode(picture, name)
+        )
     pixels = np.asarray(picture)
     channels_last = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[-1] in (1, 3, 4))
     if not channels_last or not pixels.size or pixels.dtype.kind not in "biuf":
@@ -54,14 +56,15 @@ def read(picture: Picture, name: str) -> Content:
             f"{name} is {pixels.dtype} of shape {pixels.shape}: give a path, a PIL image, or numbers shaped "
             "[height, width] or [height, width, channels], with 1, 3 or 4 channels."
         )
-    white = 65535 if pixels.dtype == np.uint16 else 255 if pixels.dtype.kind in "iu" else 1
     try:
-        return images.to_uint8(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels, white)
+        depth.require_plain_range(pixels)
     except ValueError as error:
         raise UserError(f"{name} is {pixels.dtype} and {error}: rescale the images.") from error
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    return pixels if pixels.dtype == np.uint16 else depth.to_uint8(pixels, *depth.value_range(pixels))
 
 
 def digest(content: Content) -> bytes:
     if isinstance(content, bytes):
         return hashlib.sha256(content).digest()
-    return hashlib.sha256(repr(content.shape).encode() + content.tobytes()).digest()
+    return hashlib.sha256(repr((content.shape, content.dtype)).encode() + content.tobytes()).digest()

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewshot_jax.data import own_data
+from fewshot_jax.data import depth, own_data
 from fewshot_jax.data.class_split import split_named
 from fewshot_jax.data.dataset import Dataset, Preprocessing
 from fewshot_jax.data.decoding import Protocol, decode_rows, lazy_dataset
 from fewshot_jax.data.entries import Entry
-from fewshot_jax.data.images import to_uint8
 from fewshot_jax.errors import UserError
 
 _MOST_CHANNELS = 4
@@ -42,21 +41,18 @@ def from_arrays(
         raise UserError(f"splits holds {unknown[0]!r}; use train, val or test.")
     chosen = preprocessing or Preprocessing(min(pixels.shape[1:3]), channels=1 if pixels.ndim == 3 else 3)
 
-    white = 255 if pixels.dtype.kind in "iu" else 1
-    if pixels.dtype == np.uint16 and pixels.max() > 255:
-        white = 65535
+    try:
+        depth.require_plain_range(pixels)
+    except ValueError as error:
+        raise UserError(f"images is {pixels.dtype} and {error}; rescale the images.") from error
+    black, white = depth.value_range(pixels)
 
     def entries() -> Iterator[Entry]:
         for row, (label, split) in enumerate(zip(classes, given, strict=True)):
             yield Entry(f"images[{row}]", label, split_named(split), functools.partial(read, row))
 
     def read(row: int) -> np.ndarray:
-        if pixels.dtype == np.uint8:
-            return pixels[row]
-        try:
-            return to_uint8(pixels[row], white)
-        except ValueError as error:
-            raise UserError(f"images[{row}] is {pixels.dtype} and {error}; rescale the images.") from error
+        return pixels[row] if pixels.dtype == np.uint8 else depth.to_uint8(pixels[row], black, white)
 
     index = own_data.index_entries(name, "arrays", entries())
     own_data.report(name, index)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Preprocessing:
     Attributes:
         crop: Keep this share of the shorter side, from the middle. By default all is squeezed to a square.
         resample: The name of a Pillow filter.
+        fit_depth: Scale a 16-bit picture by the bits that it uses, and not always by all 16.
     """
 
     size: int
@@ -26,12 +28,18 @@ class Preprocessing:
     invert: bool = False
     crop: float | None = None
     resample: str = "lanczos"
+    fit_depth: bool = True
 
     def __post_init__(self) -> None:
         if not 1 <= self.size <= MAX_SIZE:
             raise UserError(f"The image size is {self.size}; choose one from 1 to {MAX_SIZE}.")
         if self.channels not in (1, 3):
             raise UserError(f"Images cannot have {self.channels} channels; choose 1 or 3.")
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """What a model stored. One that does not name `fit_depth` was fitted without it."""
+        return cls(**{"fit_depth": False, **record})
 
     @property
     def shape(self) -> tuple[int, int, int]:

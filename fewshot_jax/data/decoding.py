@@ -88,8 +88,9 @@ def cached_pixels(
     protocol: Protocol,
 ) -> np.ndarray:
     """Maps a split's decoded images, decoding them first if the cache lacks them."""
-    size, channels, invert, crop, resample = dataclasses.astuple(preprocessing)
-    framing = "" if preprocessing == Preprocessing(size, channels, invert) else f"-{resample}-{crop}"
+    size, channels, invert, crop, resample, fit_depth = dataclasses.astuple(preprocessing)
+    framing = "" if (crop, resample) == (None, Preprocessing.resample) else f"-{resample}-{crop}"
+    framing += "" if fit_depth else "-16-bits"
     path = folder / f"{index.fingerprint}-{size}x{size}x{channels}{'-inverted' * invert}{framing}.npy"
     with contextlib.suppress(OSError, ValueError, EOFError):
         return np.load(path, mmap_mode="r")

@@ -13,10 +13,12 @@ from PIL import Image
 from tqdm import tqdm
 
 from fewshot_jax.data import images, storage
+from fewshot_jax.errors import UserError
 
 T = TypeVar("T")
 Content = bytes | np.ndarray
 
+_MOST_NAMED = 100
 _BATCH_IMAGES = 64
 _BATCH_BYTES = 2**20
 
@@ -58,10 +60,20 @@ def map_images(
     description: str,
     total: int | None = None,
 ) -> Iterator[T]:
-    """Decodes entries in threads and yields `function` of each, in order and in bounded memory."""
+    """Decodes entries in threads and yields `function` of each, in order and in bounded memory.
+
+    Those that cannot be decoded are named together at the end, so that all can be mended at once.
+    """
+    errors: dict[str, UserError] = {}
 
     def work(batch: list[tuple[Entry, Content]]) -> list[T]:
-        return [function(entry, images.decode(content, entry.name)) for entry, content in batch]
+        results = []
+        for entry, content in batch:
+            try:
+                results.append(function(entry, images.decode(content, entry.name)))
+            except UserError as error:
+                errors[entry.name] = error
+        return results
 
     threads = min(8, os.cpu_count() or 1)
     pending: collections.deque[Future[list[T]]] = collections.deque()
@@ -73,6 +85,10 @@ def map_images(
                 yield from pending.popleft().result()
         for future in pending:
             yield from future.result()
+    if errors:
+        first, *others = sorted(errors)
+        listed = ", ".join(others[:_MOST_NAMED]) + ", ..." * (len(others) > _MOST_NAMED)
+        raise UserError(f"{errors[first]}" + f" {len(others):,} more cannot be read: {listed}" * bool(others))
 
 
 def _read_batches(entries: Iterable[Entry]) -> Iterator[list[tuple[Entry, Content]]]:

@@ -3,25 +3,31 @@
 import contextlib
 import functools
 import io
+import math
 import os
 import struct
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+import pi_heif
+from PIL import Image, ImageCms, ImageOps, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
+from fewshot_jax.data import depth
 from fewshot_jax.data.dataset import Preprocessing
 from fewshot_jax.errors import UserError
 
 MAX_FILE_BYTES = 2**30
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+MAX_JPEG_PIXELS = 400_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2"),
-    *(".heic", ".heif", ".jxl"),  # Pillow can't read these; an error is better than losing them quietly.
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif"),
+    ".jxl",  # Pillow can't read it; an error is better than losing it quietly.
 )
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error)
+_WHITE_IS_ZERO = 0
+_SHARE_OF_16_BITS = "fewshot_jax.share_of_16_bits"  # A key of a decoded picture's `info`.
 _DRAFT_SIDE = 512  # Large JPEGs decode several times faster at a reduced scale of at least this side.
 _LONGEST_STRIP = 16  # In shorter sides. Enlarging more of a thin picture, only to crop it, could fill memory.
 
@@ -31,6 +37,7 @@ def is_image_name(name: str) -> bool:
 
 
 def has_image_header(file: Path | IO[bytes]) -> bool:
+    _register_heic()
     try:
         with Image.open(file, formats=_FORMATS):
             return True
@@ -60,13 +67,13 @@ def check_file_size(size: int, name: str) -> None:
 
 
 def decode(content: bytes | np.ndarray | Image.Image, name: str) -> Image.Image:
-    """Returns a file's bytes, uint8 pixels or an open image as an upright sRGB picture on white."""
-    if isinstance(content, np.ndarray):
-        return _to_rgb(Image.fromarray(content))
+    """Returns a file's bytes, pixels or an open image as an upright sRGB picture on white."""
     try:
+        if isinstance(content, np.ndarray):
+            return _from_array(content)
         if isinstance(content, Image.Image):
             return _to_rgb(ImageOps.exif_transpose(content))
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        image = _open(io.BytesIO(content))
         image.draft(None, (_DRAFT_SIDE, _DRAFT_SIDE))
         ImageOps.exif_transpose(image, in_place=True)
         return _to_rgb(image)
@@ -74,13 +81,16 @@ def decode(content: bytes | np.ndarray | Image.Image, name: str) -> Image.Image:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
         raise UserError(f"{name} has more than {limit:,} pixels; shrink or remove it.") from error
     except UnidentifiedImageError as error:
-        raise UserError(f"{name} is not a readable image; save it as JPEG or PNG, or remove it.") from error
+        assert isinstance(content, bytes)
+        raise UserError(f"{name} {_why_unreadable(content)}, or remove it.") from error
     except _DECODING_ERRORS as error:
         raise UserError(f"{name} cannot be decoded ({error}); replace or remove it.") from error
 
 
 def preprocess(image: Image.Image, preprocessing: Preprocessing, zoom: float | None = None) -> np.ndarray:
     """Resizes the picture to a square: the preprocessing's crop, else the central 1/`zoom`, else all."""
+    if not preprocessing.fit_depth and (share := image.info.get(_SHARE_OF_16_BITS, 1)) < 1:
+        image = image.point(lambda value: round(value * share))
     if preprocessing.channels == 1:
         image = image.convert("L")
     size, resample = preprocessing.size, Image.Resampling[preprocessing.resample.upper()]
@@ -109,18 +119,56 @@ def _central_box(image: Image.Image, width: int, height: int) -> tuple[int, int,
     return left, top, left + width, top + height
 
 
-def to_uint8(pixels: np.ndarray, white: float) -> np.ndarray:
-    """Rescales values from [0, white] to [0, 255]."""
-    low, high = pixels.min(), pixels.max()
-    if not 0 <= low <= high <= white:
-        raise ValueError(f"its values run from {low:g} to {high:g}, outside 0 to {white:g}")
-    return np.rint(pixels.astype(np.float32) * (255 / white)).astype(np.uint8)
+def _open(file: IO[bytes]) -> Image.Image:
+    _register_heic()
+    try:
+        return Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        file.seek(0)
+        with contextlib.suppress(SyntaxError):  # A JPEG is decoded at a reduced scale, so it may be larger.
+            if math.prod((image := JpegImagePlugin.JpegImageFile(file)).size) <= MAX_JPEG_PIXELS:
+                return image
+        raise
+
+
+@functools.cache
+def _register_heic() -> None:
+    pi_heif.register_heif_opener()
+
+
+def _why_unreadable(content: bytes) -> str:
+    """Pillow reads a TIFF's tags even when it has no mode for its bands."""
+    with contextlib.suppress(*_DECODING_ERRORS):
+        tags = TiffImagePlugin.ImageFileDirectory_v2(content[:8])
+        (file := io.BytesIO(content)).seek(tags.next)
+        tags.load(file)
+        if (bands := tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)) > 1:
+            return f"has {bands} bands in a form that cannot be read; save one or three of them"
+    return "is not a readable image; save it as JPEG or PNG"
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    black, white = (0, 255) if pixels.dtype == np.uint8 else depth.value_range(pixels)
+    image = _to_rgb(
+        Image.fromarray(pixels if pixels.dtype == np.uint8 else depth.to_uint8(pixels, black, white))
+    )
+    if pixels.dtype in (np.uint16, np.int32) and black == 0:
+        image.info[_SHARE_OF_16_BITS] = white / 65535
+    return image
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether it has more than 8 bits a pixel, which Pillow's own conversion would clip."""
+    return image.mode.startswith(("I", "F"))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255.
-        image = Image.fromarray(to_uint8(np.asarray(image), 1 if image.mode == "F" else 65535))
+    if is_deep(image):
+        tags = getattr(image, "tag_v2", {})
+        image = _from_array(np.asarray(image))
+        if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO:
+            image = ImageOps.invert(image)
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")

@@ -46,7 +46,7 @@ class Pretrained:
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in record["architecture"].items()}
         architecture, preprocessing = (
             _FAMILIES[record["family"]](**fields),
-            Preprocessing(**record["preprocessing"]),
+            Preprocessing.from_record(record["preprocessing"]),
         )
         return cls(architecture, preprocessing, tuple(record["mean"]), tuple(record["deviation"]))
 

@@ -10,7 +10,15 @@ LABELS = np.repeat(NAMES, 3)
 
 
 @pytest.mark.parametrize(
-    "images", [IMAGES, IMAGES / 255, IMAGES.astype(int), IMAGES.astype("u2"), IMAGES.astype("u2") * 257]
+    "images",
+    [
+        IMAGES,
+        IMAGES / 255,
+        IMAGES.astype(int),
+        IMAGES.astype("u2"),
+        IMAGES.astype("u2") * 257,
+        IMAGES.astype("u2") * 4,
+    ],
 )
 def test_arrays_equal_the_same_pictures_in_a_folder(tmp_path, images):
     order = np.random.default_rng(0).permutation(len(LABELS))
@@ -33,7 +41,7 @@ def test_grey_images_number_labels_and_given_splits():
     [
         (IMAGES.transpose(0, 3, 1, 2), LABELS, "height, width, channels"),
         ([IMAGES[0], IMAGES[1, :5]], [0, 1], "differ in shape"),
-        (IMAGES.astype(float), LABELS, r"images\[0\] is float64.*rescale"),
+        (IMAGES.astype(float), LABELS, r"images is float64.*rescale"),
         (IMAGES * np.nan, LABELS, "rescale"),
         (IMAGES[:, 0, :, :1], LABELS, "one image or some signals"),
         (IMAGES, [*LABELS[1:], np.nan], r"labels\[17\] is nan"),

@@ -140,7 +140,8 @@ def test_copies_never_leak_and_are_reported_on_every_load(tmp_path, log):
     ("files", "message"),
     [
         (FILES | {"class03/bad.jpg": b"text"}, "class03/bad.jpg is not a readable image"),
-        (FILES | {"class03/a.HEIC": b"\0\0\0\x18ftypheic"}, "a.HEIC .* save it as JPEG"),
+        (FILES | {"class03/a.JXL": b"\xff\x0a"}, "a.JXL .* save it as JPEG"),
+        (FILES | dict.fromkeys(["class01/a.png", "class09/b.png"], b""), "a.png is not .* 1 more .*09/b.png"),
         (class_files("abc"), "3 class.*at least 6, and 15 for 5-way.*fewshot predict"),
         ({"a.png": FILES["class00/0.png"]}, "no class folders"),
         ({"a.png": b"", "birds.csv": b""}, "give .*birds.csv itself"),

@@ -1,5 +1,6 @@
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,7 +32,16 @@ def decoded(content):
         (np.dstack([GREY, OPAQUE]), "PNG", {}, GREY_RGB),
         (Image.fromarray(GREY).convert("P"), "PNG", {}, GREY_RGB),
         *((GREY.astype(np.uint16) * 257, format, {}, GREY_RGB) for format in ("PNG", "TIFF", "PPM")),
+        *(
+            (GREY.astype(np.uint16) << bits, format, {}, GREY_RGB)
+            for bits in (0, 2, 4, 6)
+            for format in ("PNG", "TIFF")
+        ),
+        *((GREY.astype(np.int32) << bits, "TIFF", {}, GREY_RGB) for bits in (0, 4, 16)),
+        ((GREY.astype(np.int32) - 128) * 16, "TIFF", {}, GREY_RGB),
+        (~(GREY.astype(np.uint16) * 257), "TIFF", {"tiffinfo": {262: 0}}, GREY_RGB),  # WhiteIsZero
         (GREY.astype(np.float32) / 255, "TIFF", {}, GREY_RGB),
+        (GREY.astype(np.float32), "TIFF", {}, GREY_RGB),
     ],
 )
 def test_lossless_forms_give_the_same_pixels(image, format, options, want):
@@ -50,6 +60,33 @@ def test_exif_orientation_is_applied(format, orientation):
     options = {"JPEG": {"quality": 100, "subsampling": 0}, "WEBP": {"lossless": True}}.get(format, {})
     got = decoded(encode(stored[orientation - 1], format, exif=exif, **options))
     np.testing.assert_allclose(got.astype(int), upright, atol=2 if format == "JPEG" else 0)
+
+
+def test_a_model_that_was_fitted_on_all_16_bits_still_reads_them_so(tmp_path):
+    (tmp_path / "a.png").write_bytes(encode(ten_bits := GREY.astype(np.uint16) * 4))
+    stored = Preprocessing.from_record({"size": 16, "channels": 1})
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png", stored)[..., 0], np.rint(ten_bits / 257))
+
+
+def test_heic():
+    picture = decoded(Path(__file__).with_name("two-bands.heic").read_bytes())
+    assert picture.shape == (32, 48, 3)
+    np.testing.assert_allclose(picture[[4, 28], 20], [(200, 30, 90), (20, 120, 220)], atol=3)
+
+
+def test_only_a_jpeg_may_pass_pillows_limit(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert decoded(encode(COLOUR, "JPEG")).shape == COLOUR.shape
+    monkeypatch.setattr(images, "MAX_JPEG_PIXELS", 255)
+    for format in ("JPEG", "PNG"):
+        with refused("x has more than"):
+            decoded(encode(COLOUR, format))
+
+
+def test_a_multispectral_tiff_is_refused_by_its_bands():
+    three_bands = struct.pack("<HHIH", 277, 3, 1, 3)
+    with refused("x has 5 bands"):
+        decoded(encode(COLOUR, "TIFF").replace(three_bands, struct.pack("<HHIH", 277, 3, 1, 5)))
 
 
 def test_cmyk_jpeg_is_not_inverted():
@@ -94,7 +131,7 @@ def test_oversized_image_is_refused_from_its_header():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("format", ["PNG", "JPEG", "WEBP", "TIFF", "GIF", "BMP"])
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "WEBP", "TIFF", "GIF", "BMP", "AVIF"])
 def test_truncated_files_are_named(format):
     content = encode(COLOUR, format)
     for length in np.random.default_rng(0).integers(0, len(content) * 0.9, 25):
