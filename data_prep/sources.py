@@ -40,8 +40,12 @@ def find_entries(recipe: recipes.Recipe, paths: Iterable[Path]) -> Iterator[Entr
 
 def _tree_entries(recipe: recipes.Recipe, tree: trees.Tree) -> Iterator[Entry]:
     on_disk = tree.root.is_dir()
+    # torchmeta keeps the archive that it made its HDF5 files from.
+    is_converted = any(path.endswith("_data.hdf5") for path in tree.files)
     for path in tree.files:
         name = tree.describe(path)
+        if is_converted and trees.is_archive_name(path):
+            continue
         if images.is_image_name(path):
             label = _label(recipe, name)
             if label in recipe.split_of:
@@ -71,7 +75,7 @@ def _label(recipe: recipes.Recipe, path: str) -> str | None:
 
 def _array_reader(recipe: recipes.Recipe, path: str) -> Callable[[IO[bytes], str], Labelled] | None:
     file = path.rpartition("/")[2]
-    if recipe.name == "mini_imagenet":
+    if recipe.name == "mini_imagenet" and "-bookkeeping-" not in file:  # learn2learn's index of labels.
         return {".pkl": _mini_imagenet_pickle, ".hdf5": _torchmeta_hdf5}.get(Path(file).suffix)
     if recipe.name in ("fc100", "cifar_fs") and file.removesuffix(".bin") in ("train", "test"):
         return _cifar_binary if file.endswith(".bin") else _cifar_pickle

@@ -19,7 +19,8 @@ from fewshot_jax.paths import user_path
 
 WEIGHTS = "model.safetensors"
 _PROCESSOR = "preprocessor_config.json"
-_HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/[\w.-]+")  # A mistyped workdir is not sent to the Hub.
+# OWNER/MODEL[@REVISION]. A mistyped workdir is not sent to the Hub.
+_HUB_NAME = re.compile(r"(?!runs/)(\w[\w.-]*/[\w.-]+)(?:@(.+))?")
 
 
 class UnknownModel(UserError):
@@ -49,18 +50,24 @@ class Weights:
         path = _file(self.name, WEIGHTS)
         try:
             tensors = {key: np.asarray(x, np.float32) for key, x in safetensors.numpy.load_file(path).items()}
-            return jax.tree.map(np.ascontiguousarray, _layout(self.name).convert(tensors))
+            return jax.tree.map(np.ascontiguousarray, _layout(self.name).params(tensors))
+        except torch_layouts.Unsupported as what:
+            raise _unsupported(self.name, what) from None
         except (safetensors.SafetensorError, OSError) as error:
             raise UserError(f"{path} is damaged ({error}): delete it, and fetch it again.") from error
         except KeyError as error:
             raise UserError(f"{path} has no tensor {error}: it does not fit its config.json.") from error
 
 
+def _unsupported(name: str, what: torch_layouts.Unsupported) -> UserError:
+    return UserError(f"{name} is {what}: choose {torch_layouts.SUPPORTED}.")
+
+
 def _layout(name: str) -> torch_layouts.Layout:
     try:
         return torch_layouts.read_layout(_json(name, "config.json"), lambda: _json(name, _PROCESSOR))
     except torch_layouts.Unsupported as what:
-        raise UserError(f"{name} is {what}: choose {torch_layouts.SUPPORTED}.") from None
+        raise _unsupported(name, what) from None
     except KeyError as error:
         raise UserError(f"The config of {name} lacks {error}: restore its original files.") from error
 
@@ -82,21 +89,29 @@ def _file(name: str, file: str) -> Path:
             )
         return folder / file
 
-    if not _HUB_NAME.fullmatch(name):
+    if not (match := _HUB_NAME.fullmatch(name)):
         raise UnknownModel(name)
+    repository, revision = match.groups()
     import huggingface_hub as hub  # Only here, as it is slow to import.
     from huggingface_hub import errors
 
     verbosity = hub.logging.get_verbosity()
     hub.logging.set_verbosity_error()  # Without a network it would warn of each of its retries.
     try:
-        cached = hub.try_to_load_from_cache(name, file)
-        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(name, file))
+        if isinstance(cached := hub.try_to_load_from_cache(repository, file, revision=revision), str):
+            return Path(cached)
+        # Unlike a download, this does not wait and try again when there is no network.
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision))
+        return Path(hub.hf_hub_download(repository, file, revision=revision))
+    except errors.GatedRepoError as error:
+        raise UserError(
+            f"{name} is gated: accept its terms on the Hub, and log in with `hf auth login`."
+        ) from error
     except errors.RemoteEntryNotFoundError as error:
         raise UserError(f"{name} has no {file} on the Hugging Face Hub: choose another model.") from error
-    except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
+    except (errors.HFValidationError, errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
         raise UnknownModel(name) from error
-    except (OSError, errors.HTTPError) as error:
+    except (OSError, RuntimeError, errors.HTTPError) as error:
         raise UserError(
             f"Cannot download {name}: check the name and the network, or give a folder of its files."
         ) from error

@@ -1,6 +1,7 @@
 """How `transformers` and `timm` describe their networks and name their weights."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -27,6 +28,10 @@ _TIMM_DEPTHS = {
     "resnet101": (3, 4, 23, 3),
     "resnet152": (3, 8, 36, 3),
 }
+_TIMM_TRAINING_ARGS = {"num_classes", "drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last"}
+_MODEL_PREFIX = re.compile(r"^(vit|dinov2|resnet)\.")
+# The tensors of a network's body, as against its heads and what only its training used.
+_BODY = re.compile(r"(embed|encoder|layer|conv|bn)(?!.*(mask_token|num_batches_tracked))")
 # Options that the Linen networks lack, at the only value that they compute.
 _FIXED = {
     "vit": {"hidden_act": "gelu", "qkv_bias": True, "num_channels": 3},
@@ -50,6 +55,24 @@ class Layout(NamedTuple):
     network: Pretrained
     convert: Callable[[Tensors], Tree]
 
+    def params(self, tensors: Tensors) -> Tree:
+        """The network's parameters. A tensor that they leave out would mean another network."""
+        tracked = _Tracked({_MODEL_PREFIX.sub("", name): value for name, value in tensors.items()})
+        params = self.convert(tracked)
+        if unused := sorted(filter(_BODY.match, tracked.keys() - tracked.used)):
+            raise Unsupported(f"a network with the extra tensor {unused[0]}")
+        return params
+
+
+class _Tracked(dict[str, np.ndarray]):
+    def __init__(self, tensors: Tensors) -> None:
+        super().__init__(tensors)
+        self.used: set[str] = set()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        self.used.add(name)
+        return super().__getitem__(name)
+
 
 class Unsupported(Exception):
     """Its message says what the network is."""
@@ -66,13 +89,22 @@ def read_layout(config: Json, processor: Callable[[], Json]) -> Layout:
             raise Unsupported(f"a {kind} with {option}={config[option]}")
     options = processor()
     architecture, convert = (_transformers_resnet if kind == "resnet" else _transformers_vit)(config)
-    statistics = (tuple(options[key]) for key in ("image_mean", "image_std"))
-    return Layout(Pretrained(architecture, _preprocessing(options), *statistics), convert)
+    return Layout(Pretrained(architecture, _preprocessing(options), *_pixel_statistics(options)), convert)
+
+
+def _pixel_statistics(options: Json) -> list[tuple[float, ...]]:
+    """The mean and the deviation that standardise pixels from 0 to 1 as the processor does."""
+    white = 255 * (options.get("rescale_factor", 1 / 255) if options.get("do_rescale", True) else 1)
+    normalises = options.get("do_normalize", True)
+    statistics = (options["image_mean"], options["image_std"]) if normalises else (0, 1)
+    return [tuple((np.broadcast_to(each, 3) / white).tolist()) for each in statistics]
 
 
 def _preprocessing(options: Json) -> Preprocessing:
     def side(size: int | Json) -> int:
-        return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
+        if isinstance(size, int):
+            return size
+        return size.get("shortest_edge") or _square(size["height"], size["width"])
 
     size, crop = side(options["size"]), None
     if options.get("do_center_crop"):
@@ -81,6 +113,12 @@ def _preprocessing(options: Json) -> Preprocessing:
         crop = options.get("crop_pct")
     resample = Image.Resampling(options.get("resample", Image.Resampling.BILINEAR)).name.lower()
     return Preprocessing(size, crop=crop, resample=resample)
+
+
+def _square(height: int, width: int) -> int:
+    if height != width:
+        raise Unsupported(f"a network for images of {height}x{width}, which are not square")
+    return height
 
 
 def _transformers_vit(config: Json) -> tuple[ViT, Callable[[Tensors], Tree]]:
@@ -102,7 +140,6 @@ def _transformers_vit(config: Json) -> tuple[ViT, Callable[[Tensors], Tree]]:
 
 
 def _vit_params(vit: ViT, tensors: Tensors) -> Tree:
-    tensors = {name.removeprefix("vit.").removeprefix("dinov2."): value for name, value in tensors.items()}
     norms, mlp = ("layernorm_before", "layernorm_after"), ("intermediate.dense", "output.dense")
     if vit.layer_scale:
         norms, mlp = (
@@ -151,6 +188,8 @@ def _transformers_resnet(config: Json) -> tuple[ResNet, Callable[[Tensors], Tree
 
 
 def _timm_resnet(config: Json) -> Layout:
+    if changed := sorted(config.get("model_args", {}).keys() - _TIMM_TRAINING_ARGS):
+        raise Unsupported(f"a {config['architecture']} with its own {changed[0]}")
     options, bottleneck = config["pretrained_cfg"], config["architecture"] not in ("resnet18", "resnet34")
     widths = tuple(width * (4 if bottleneck else 1) for width in (64, 128, 256, 512))
     resnet = ResNet(64, widths, _TIMM_DEPTHS[config["architecture"]], bottleneck)
@@ -164,7 +203,7 @@ def _timm_resnet(config: Json) -> Layout:
         return f"{prefix}.conv{layer + 1}", f"{prefix}.bn{layer + 1}"
 
     preprocessing = Preprocessing(
-        options["input_size"][-1], crop=options["crop_pct"], resample=options["interpolation"]
+        _square(*options["input_size"][1:]), crop=options["crop_pct"], resample=options["interpolation"]
     )
     network = Pretrained(resnet, preprocessing, tuple(options["mean"]), tuple(options["std"]))
     return Layout(network, functools.partial(_resnet_params, resnet, names))
@@ -172,7 +211,6 @@ def _timm_resnet(config: Json) -> Layout:
 
 def _resnet_params(resnet: ResNet, names: Callable[..., tuple[str, str]], tensors: Tensors) -> Tree:
     """`names(block, layer)` gives a convolution's and its norm's. None means the stem, or the shortcut."""
-    tensors = {name.removeprefix("resnet."): value for name, value in tensors.items()}
 
     def layer(convolution: str, norm: str) -> Tree:
         scale = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + EPSILON)

@@ -70,7 +70,8 @@ def pickle_files(protocol=2, key=str):
 
 
 def learn2learn(root):
-    return write(root, pickle_files(protocol=5, key=str.encode))
+    bookkeeping = {"mini-imagenet-bookkeeping-train.pkl": pickle.dumps({"labels": [0, 1]})}
+    return write(root, pickle_files(protocol=5, key=str.encode) | bookkeeping)
 
 
 def torchmeta_archive(root):
@@ -78,6 +79,7 @@ def torchmeta_archive(root):
 
 
 def torchmeta_hdf5(root):
+    torchmeta_archive(root)
     for split, labels in MINI.classes.items():
         with h5py.File(root / f"{split}_data.hdf5", "w") as file:
             for label in labels:
@@ -216,11 +218,23 @@ def test_bad_sources(tmp_path, files, message):
     assert not benchmarks.prepared_dir("mini_imagenet").exists()
 
 
+class FussyHost(http.server.SimpleHTTPRequestHandler):
+    """It refuses the default user agent, and is too busy for the very first request."""
+
+    def do_GET(self):
+        if "python-requests" in self.headers["User-Agent"]:
+            return self.send_error(403)
+        if not hasattr(self.server, "was_asked"):
+            self.server.was_asked = True
+            return self.send_error(503)
+        return super().do_GET()
+
+
 @pytest.fixture
 def published(tmp_path):
     """The URLs and checksums of small files on a loopback server."""
-    write(tmp_path, pickle_files())
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    write(tmp_path, pickle_files() | {"login.html": b"<html>"})
+    handler = functools.partial(FussyHost, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield {
@@ -239,7 +253,11 @@ def test_download(published, checksums):
 
 def test_failed_downloads_keep_nothing(published):
     url = next(iter(published))
-    for downloads, message in (({url: "0" * 64}, "wrong checksum"), ({url.replace("pkl", "x"): None}, "404")):
+    for downloads, message in [
+        ({url: "0" * 64}, "wrong checksum"),
+        ({url.replace("pkl", "x"): None}, "404"),
+        ({url.replace("mini-imagenet-cache-train.pkl", "login.html"): None}, "a web page"),
+    ]:
         with refused(f"{message}.*--source"):
             prepare(dataclasses.replace(MINI, downloads=downloads))
     assert not any(path.is_file() for path in (storage.data_dir() / "downloads").rglob("*"))

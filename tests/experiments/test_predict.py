@@ -145,8 +145,9 @@ def test_a_terminated_predict_keeps_its_finished_rows_apart(folder):
 
 class NoSuchModel(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
-        self.send_response(404)
-        self.send_header("X-Error-Code", "RepoNotFound")
+        is_gated = self.path.startswith("/a/gated/resolve/v2/")
+        self.send_response(403 if is_gated else 404)
+        self.send_header("X-Error-Code", "GatedRepo" if is_gated else "RepoNotFound")
         self.end_headers()
 
 
@@ -156,6 +157,7 @@ def test_a_model_that_cannot_be_had_ends_in_one_line(folder):
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(folder / "hub")}
         hub["HF_HUB_CACHE"] = hub["HF_HOME"]
         [line] = fewshot(folder, *FLAGS, "--model=no/such", status=1, **hub).splitlines()
+        assert "a/gated@v2 is gated" in fewshot(folder, *FLAGS, "--model=a/gated@v2", status=1, **hub)
         server.shutdown()
     assert "Unknown model 'no/such'" in line
     [line] = fewshot(folder, *FLAGS, status=1, HF_HUB_OFFLINE="1", **hub).splitlines()

@@ -113,6 +113,18 @@ def test_small_random_networks_match(tmp_path, config):
     assert_same_features(tmp_path, their_features(model, kind(**options)))
 
 
+@pytest.mark.parametrize(
+    "options", [{"do_normalize": False}, {"do_rescale": False}, {"rescale_factor": 1 / 127.5}]
+)
+def test_the_processors_scaling_is_followed(tmp_path, options):
+    torch.manual_seed(0)
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(**VIT, intermediate_size=40))
+    processor = transformers.ViTImageProcessorPil(size=56, **options)
+    model.save_pretrained(tmp_path)
+    processor.save_pretrained(tmp_path)
+    assert_same_features(tmp_path, their_features(model.vit, processor))
+
+
 @pytest.fixture(scope="module", params=REAL + REAL_TIMM)
 def downloaded(request):
     """Its scope sets it up before the network is cut off."""
