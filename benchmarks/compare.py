@@ -1,5 +1,6 @@
 """Times one case on every side, each in its own process, taking turns."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -7,17 +8,15 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.cases import CASES, Case
+from benchmarks.protocol import TUNED_FORMS
 from fewshot_jax.errors import UserError
 
-# Every tuned form keeps its heap. The others add one thing to that.
-TUNED_FORMS = ("allocator", "threads", "compile", "vmap")
 KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36), "MALLOC_ARENA_MAX": "1"}
 _SECONDS_PER_TURN = 0.5
 _HOPELESS = 1.4  # A tuned form this much slower than the best gets no more turns.
@@ -29,14 +28,26 @@ class _Worker:
     def __init__(self, case: Case, form: str, folder: Path) -> None:
         module = "benchmarks.jax_side" if form == "jax" else "benchmarks.torch_side"
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}  # Compile from cold.
-        environment |= KEEP_HEAP if form in (*TUNED_FORMS, "float64") else {}
+        environment |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # The sides share one GPU.
+        environment |= KEEP_HEAP if form in (*TUNED_FORMS["cpu"], "float64") else {}
         command = [sys.executable, "-m", module, json.dumps(dataclasses.asdict(case)), form, str(folder)]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
         )
+        self.device = ""
         self.seconds: list[float] = []
-        self.first_seconds = self._read()[0]
-        self.found = dict(np.load(folder / f"{form}.npz"))
+        self.found: dict[str, np.ndarray] = {}
+        self._file = folder / f"{form}.npz"
+
+    def await_built(self) -> None:
+        if not self.device:
+            self._read()
+
+    def await_warm(self) -> None:
+        if not self.found:
+            self.await_built()
+            self.first_seconds = self._read()[0]
+            self.found = dict(np.load(self._file))
 
     def take_turn(self) -> None:
         print(_SECONDS_PER_TURN, file=self.process.stdin, flush=True)
@@ -68,7 +79,7 @@ def disagreement(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> 
 
 def _applies(form: str, case: Case, device: str) -> bool:
     if form == "higher":  # The other methods have no use for it.
-        return case.method in ("npmaml", "maml", "boil") and case.work == "train"
+        return case.method in ("npmaml", "maml", "boil") and case.work == "train" and device == "cpu"
     if form == "vmap" and device == "cpu":  # The first case shows how slow and large it is on bigger images.
         return case.size <= 32 or case == CASES[0]
     return True
@@ -86,6 +97,7 @@ def _check(case: Case, workers: dict[str, _Worker], folder: Path) -> dict[str, f
     if max(each.get("gradient", 0) for each in differences.values()) > _GRADIENT_TOLERANCE:
         # Either float32 cannot do better here, or a side is wrong. float64 tells which.
         exact = _Worker(case, "float64", folder)
+        exact.await_warm()
         exact.process.communicate()
         errors = {
             form: disagreement(worker.found, exact.found)["gradient"] for form, worker in workers.items()
@@ -97,34 +109,49 @@ def _check(case: Case, workers: dict[str, _Worker], folder: Path) -> dict[str, f
     return {name: float(f"{value:.1e}") for name, value in found.items()}
 
 
-def compare(case: Case, forms: Sequence[str], turns: int) -> tuple[str, dict[str, Any]]:
-    """The device and a row of results."""
-    workers: dict[str, _Worker] = {}
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            workers["jax"] = _Worker(case, "jax", Path(folder))
-            device = workers["jax"].device
-            for form in forms:
-                if _applies(form, case, device):
-                    workers[form] = _Worker(case, form, Path(folder))
-            differences = _check(case, workers, Path(folder))
-        playing = dict(workers)
+class Comparison(contextlib.ExitStack):
+    """One case's processes, which live until it is closed."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__()
+        self.case, self.workers = case, dict[str, _Worker]()
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+
+    @property
+    def device(self) -> str:
+        return self.workers["jax"].device
+
+    def warm_up(self, together: bool) -> None:
+        """Starts every side and lets it compile: one after another, or `together`."""
+        self._start("jax", together).await_built()  # It writes the weights that the others read.
+        for form in ("stock", *TUNED_FORMS[self.device], "higher"):
+            if _applies(form, self.case, self.device):
+                self._start(form, together)
+        for worker in self.workers.values():
+            worker.await_warm()
+
+    def measure(self, turns: int) -> dict[str, Any]:
+        """Checks that the sides agree, and times them. Returns a row of results."""
+        case, differences = self.case, _check(self.case, self.workers, self._folder)
+        playing = dict(self.workers)
         for _ in range(turns):
             for worker in playing.values():
                 worker.take_turn()
-            tuned = {form: min(playing[form].seconds) for form in TUNED_FORMS if form in playing}
-            playing = {
-                f: w
-                for f, w in playing.items()
-                if f not in tuned or tuned[f] < _HOPELESS * min(tuned.values())
-            }
-    finally:
-        for worker in workers.values():
-            worker.process.communicate()
+            tuned = {form: min(playing[form].seconds) for form in TUNED_FORMS[self.device] if form in playing}
+            for form, seconds in tuned.items():
+                if seconds >= _HOPELESS * min(tuned.values()):
+                    del playing[form]
 
-    row: dict[str, Any] = {"case": case.name, "tasks": case.tasks, "gflop": round(case.flops / 1e9, 1)}
-    for form, worker in workers.items():
-        row[f"{form}_seconds"] = round(worker.median, 4)
-        row[f"{form}_first_seconds"] = round(worker.first_seconds, 1)
-        row[f"{form}_peak_mib"] = round(worker.peak_mib)
-    return device, row | differences
+        row: dict[str, Any] = {"case": case.name, "tasks": case.tasks, "gflop": round(case.flops / 1e9, 1)}
+        for form, worker in self.workers.items():
+            row[f"{form}_seconds"] = float(f"{worker.median:.4g}")
+            row[f"{form}_first_seconds"] = round(worker.first_seconds, 1)
+            row[f"{form}_peak_mib"] = round(worker.peak_mib)
+        return row | differences
+
+    def _start(self, form: str, together: bool) -> _Worker:
+        worker = self.workers[form] = _Worker(self.case, form, self._folder)
+        self.callback(worker.process.communicate)
+        if not together:
+            worker.await_warm()
+        return worker

@@ -10,7 +10,7 @@ import optax
 from flax.traverse_util import flatten_dict
 
 from benchmarks.cases import Case
-from benchmarks.protocol import CLASSES, PER_CLASS, Side, random_images, serve
+from benchmarks.protocol import CLASSES, GPU_REPEATS, PER_CLASS, Side, random_images, serve
 from fewshot_jax import methods
 from fewshot_jax.data import Dataset, Split
 from fewshot_jax.data.episodes import Episodes
@@ -47,7 +47,7 @@ class JaxSide(Side):
 
     def first(self) -> Mapping[str, np.ndarray]:
         if self.case.work == "evaluate":
-            return {"loss": np.array(self._evaluate(seed=0))}
+            return {"loss": np.array(self._evaluate(self.case.tasks, seed=0))}
         [(self.state, metrics)] = self.trainer.advance(self.state, [0], 0, 1)
         # After one step, Adam's momentum is a multiple of the gradient.
         momentum = flatten_dict(optax.tree.get(self.state.optimizer, "mu"), sep="/")
@@ -55,17 +55,21 @@ class JaxSide(Side):
         return gradient | {"loss": np.squeeze(metrics["loss"])}
 
     def work(self) -> int:
+        on_gpu = self.platform == "gpu"
         if self.case.work == "evaluate":
-            self._evaluate(next(self.seeds))
-            return 1
-        steps = self.trainer.steps_per_call(1)
-        [(self.state, _)] = self.trainer.advance(self.state, [next(self.seeds)], 0, steps)
+            repeats = GPU_REPEATS if on_gpu else 1
+            self._evaluate(repeats * self.case.tasks, next(self.seeds))
+            return repeats
+        steps = GPU_REPEATS if on_gpu else self.trainer.steps_per_call(1)
+        *_, (self.state, _) = self.trainer.advance(self.state, [next(self.seeds)], 0, steps)
         return steps
 
-    def _evaluate(self, seed: int) -> float:
-        return evaluate(self.trainer.learner, self.variables, self.episodes, self.case.tasks, seed)[
-            "loss"
-        ].mean
+    def peak_bytes(self) -> int:
+        memory = jax.local_devices()[0].memory_stats()
+        return memory["peak_bytes_in_use"] if memory else super().peak_bytes()
+
+    def _evaluate(self, tasks: int, seed: int) -> float:
+        return evaluate(self.trainer.learner, self.variables, self.episodes, tasks, seed)["loss"].mean
 
 
 if __name__ == "__main__":

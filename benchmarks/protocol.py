@@ -13,6 +13,12 @@ import numpy as np
 from benchmarks.cases import Case
 
 CLASSES, PER_CLASS = 25, 40
+GPU_REPEATS = 50  # A GPU takes so many steps, or batches of test tasks, before the host waits for it.
+# On a CPU, every tuned form keeps its heap. On a GPU, each is a CUDA graph with cuDNN's autotuning.
+TUNED_FORMS = {
+    "cpu": ("allocator", "threads", "compile", "vmap"),
+    "gpu": ("graph", "streams", "compile", "vmap"),
+}
 
 
 def random_images(case: Case) -> np.ndarray:
@@ -37,14 +43,22 @@ class Side(abc.ABC):
     def work(self) -> int:
         """Samples new tasks and trains on them, or evaluates them. Returns how many times it did."""
 
+    def peak_bytes(self) -> int:
+        """The most memory in use so far: the process's or, on a GPU, that of the arrays there."""
+        return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Linux counts KiB.
+
 
 def serve(side_type: type[Side]) -> None:
-    """Reports once when ready, then works for as many seconds as each line of input asks."""
+    """Reports when built and when warmed up, then works for as many seconds as each line of input asks."""
     case, form, folder = Case(**json.loads(sys.argv[1])), sys.argv[2], Path(sys.argv[3])
     side = side_type(case, form, folder / "shared.npz")
+    _reply(side, [])
     started = time.perf_counter()
     np.savez(folder / f"{form}.npz", allow_pickle=False, **side.first())
-    _reply(side, [time.perf_counter() - started])
+    first_seconds = time.perf_counter() - started
+    if side.platform == "gpu":
+        side.work()  # Its batches can have another shape than the first.
+    _reply(side, [first_seconds])
     for line in sys.stdin:
         seconds: list[float] = []
         deadline = time.perf_counter() + float(line)
@@ -55,5 +69,5 @@ def serve(side_type: type[Side]) -> None:
 
 
 def _reply(side: Side, seconds: list[float]) -> None:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts KiB.
-    print(json.dumps({"seconds": seconds, "peak_mib": peak, "device": side.platform}), flush=True)
+    reply = {"seconds": seconds, "peak_mib": side.peak_bytes() / 2**20, "device": side.platform}
+    print(json.dumps(reply), flush=True)

@@ -1,7 +1,6 @@
 """The results file, and the table in the docs that is made from it."""
 
 import csv
-import re
 import statistics
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from tabulate import tabulate
 
 from benchmarks.cases import CASES, Case
-from benchmarks.compare import TUNED_FORMS
+from benchmarks.protocol import TUNED_FORMS
 
 Row = dict[str, Any]
 
@@ -33,13 +32,13 @@ def write_rows(path: Path, rows: dict[str, Row]) -> None:
         writer.writerows(ordered)
 
 
-def table(rows: dict[str, Row]) -> str:
+def table(device: str, rows: dict[str, Row]) -> str:
     """Markdown: one line per case, then the geometric means."""
-    lines = [_line(case, rows[case.name]) for case in CASES if case.name in rows]
+    lines = [_line(device, case, rows[case.name]) for case in CASES if case.name in rows]
     means = {
         column: statistics.geometric_mean(ratios)
         for column in ("vs stock", "vs tuned", "vs `higher`")
-        if (ratios := [line[column] for line in lines if line[column]])
+        if (ratios := [line[column] for line in lines if line.get(column)])
     }
     lines.append({"Work": "**Geometric mean**"} | means)
     for line in lines:
@@ -47,27 +46,32 @@ def table(rows: dict[str, Row]) -> str:
     return tabulate(lines, "keys", "pipe", disable_numparse=True)
 
 
-def update_page(page: Path, device: str, markdown: str) -> None:
-    between_markers = re.compile(rf"(?<=<!-- {device} -->\n).*?(?=<!-- /{device} -->)", re.DOTALL)
-    page.write_text(between_markers.sub(lambda _: markdown + "\n", page.read_text()))
+def with_table(text: str, mark: str, markdown: str) -> str:
+    """A page's text with `markdown` between its comments `mark` and `/mark`."""
+    before, rest = text.split(f"<!-- {mark} -->\n")
+    return f"{before}<!-- {mark} -->\n{markdown}\n{rest[rest.index(f'<!-- /{mark} -->') :]}"
 
 
-def _line(case: Case, row: Row) -> Row:
+def _line(device: str, case: Case, row: Row) -> Row:
     seconds = {
         key.removesuffix("_seconds"): float(value) for key, value in row.items() if key.endswith("_seconds")
     }
     ours = seconds["jax"]
     ratios = {form: value / ours for form, value in seconds.items()}
-    fastest = min((form for form in TUNED_FORMS if form in ratios), key=ratios.__getitem__, default="")
-    return {
+    fastest = min(
+        (form for form in TUNED_FORMS[device] if form in ratios), key=ratios.__getitem__, default=""
+    )
+    line = {
         "Work": f"{case.work} {case.method}",
         "Task": f"{case.size} px, {case.ways}-way {case.shots}-shot",
-        "Seconds": f"{ours:.3f}",
+        **({"Seconds": f"{ours:.3f}"} if device == "cpu" else {"Milliseconds": f"{1000 * ours:.2f}"}),
         "vs stock": ratios["stock"],
         "vs tuned": ratios.get(fastest),
         "Fastest form": fastest,
-        "vs `higher`": ratios.get("higher"),
+        **({"vs `higher`": ratios.get("higher")} if device == "cpu" else {}),
         "Compile, s": f"{seconds['jax_first'] - ours:.0f}",
         "Peak MiB (stock)": f"{row['jax_peak_mib']} ({row['stock_peak_mib']})",
-        "Of matmul limit": f"{case.flops / ours / (1e9 * float(row['matmul_gflops'])):.0%}",
     }
+    if device == "cpu":
+        line["Of matmul limit"] = f"{case.flops / ours / (1e9 * float(row['matmul_gflops'])):.0%}"
+    return line

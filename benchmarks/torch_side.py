@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks import torch_methods
+from benchmarks import torch_cuda, torch_methods
 from benchmarks.cases import Case
-from benchmarks.protocol import CLASSES, PER_CLASS, Side, random_images, serve
+from benchmarks.protocol import CLASSES, GPU_REPEATS, PER_CLASS, TUNED_FORMS, Side, random_images, serve
 
 
 class TorchSide(Side):
@@ -21,12 +21,17 @@ class TorchSide(Side):
         self.images = torch.from_numpy(random_images(case)).to(self.device)
         self.dtype = torch.float64 if form == "float64" else torch.float32
         arrays = dict(np.load(shared))
-        self.first_rows = arrays.pop("support"), arrays.pop("query")
+        self.first_rows = [self._indices(arrays.pop(part)) for part in ("support", "query")]
         self.weights = {
             name: torch.nn.Parameter(to_torch(array).to(self.device, self.dtype))
             for name, array in arrays.items()
         }
-        self.optimizer = torch.optim.Adam(self.weights.values(), 1e-3)
+        self.is_graph = self.platform == "gpu" and form in TUNED_FORMS["gpu"]
+        torch.backends.cudnn.benchmark = self.is_graph
+        self.optimizer = torch.optim.Adam(
+            self.weights.values(), 1e-3, capturable=self.is_graph, fused=self.is_graph or None
+        )
+        self.solve: Callable[..., Tensor] = self._solve
 
         self.task_loss: Callable[..., Tensor]
         if form == "higher":
@@ -49,29 +54,43 @@ class TorchSide(Side):
             workers = min(torch.get_num_threads(), case.tasks)
             torch.set_num_threads(torch.get_num_threads() // workers)
             self.map = concurrent.futures.ThreadPoolExecutor(workers).map
+        elif self.is_graph and form in ("streams", "compile"):
+            streams = [torch.cuda.Stream() for _ in range(case.tasks)]
+            self.map = functools.partial(torch_cuda.map_on_streams, streams)
 
     def first(self) -> Mapping[str, np.ndarray]:
-        found = {"loss": np.array(self._solve(*self.first_rows))}
+        if self.is_graph:
+            initial = {name: weight.detach().clone() for name, weight in self.weights.items()}
+            self.solve = torch_cuda.as_graph(self._solve, *self.first_rows)
+            for name, weight in self.weights.items():
+                weight.detach().copy_(initial[name])
+        found = {"loss": np.array(self.solve(*self.first_rows).item())}
         return found | {name: to_jax(w.grad) for name, w in self.weights.items() if w.grad is not None}
 
     def work(self) -> int:
-        case, rows = self.case, []
-        for _ in range(case.tasks):
-            classes = self.random.choice(CLASSES, case.ways, replace=False)
-            within = self.random.random((case.ways, PER_CLASS)).argsort()[:, : case.shots + case.queries]
-            rows.append(classes[:, None] * PER_CLASS + within)
-        self._solve(
-            *(part.reshape(case.tasks, -1) for part in np.split(np.stack(rows), [case.shots], axis=2))
-        )
-        return 1
+        case, repeats = self.case, GPU_REPEATS if self.platform == "gpu" else 1
+        tasks = (repeats, case.tasks)
+        classes = self.random.random((*tasks, CLASSES)).argsort()[..., : case.ways, None]
+        within = self.random.random((*tasks, case.ways, PER_CLASS)).argsort()[
+            ..., : case.shots + case.queries
+        ]
+        parts = np.split(classes * PER_CLASS + within, [case.shots], axis=-1)
+        for support, query in zip(*(self._indices(part.reshape(*tasks, -1)) for part in parts), strict=True):
+            loss = self.solve(support, query)
+        loss.item()
+        return repeats
 
-    def _solve(self, support_rows: np.ndarray, query_rows: np.ndarray) -> float:
+    def peak_bytes(self) -> int:
+        return torch.cuda.max_memory_allocated() if self.platform == "gpu" else super().peak_bytes()
+
+    def _indices(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(rows).long().to(self.device)
+
+    def _solve(self, support_rows: Tensor, query_rows: Tensor) -> Tensor:
         training, weights = self.case.work == "train", list(self.weights.values())
 
-        def solve(loss_fn: Callable[..., Tensor], *rows: np.ndarray) -> tuple[Tensor, ...]:
-            loss = loss_fn(
-                *(self.images[torch.from_numpy(part).long()].to(self.dtype) / 255 for part in rows)
-            ).mean()
+        def solve(loss_fn: Callable[..., Tensor], *rows: Tensor) -> tuple[Tensor, ...]:
+            loss = loss_fn(*(self.images[part].to(self.dtype) / 255 for part in rows)).mean()
             return loss.detach(), *(torch.autograd.grad(loss, weights) if training else ())
 
         if self.form == "vmap":
@@ -85,7 +104,7 @@ class TorchSide(Side):
             for weight, gradient in zip(weights, gradients, strict=True):
                 weight.grad = gradient
             self.optimizer.step()
-        return loss.item()
+        return loss
 
 
 def to_torch(array: np.ndarray) -> Tensor:

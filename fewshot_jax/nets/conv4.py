@@ -5,8 +5,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from fewshot_jax.nets import conv_pool, conv_pool_gpu
 from fewshot_jax.nets.backbone import Backbone
-from fewshot_jax.nets.conv_pool import Deferred, conv_pool
+from fewshot_jax.nets.conv_pool import Deferred
 from fewshot_jax.nets.convolution import convolve
 from fewshot_jax.nets.norm import Affine, Norm, channel_moments
 
@@ -14,7 +15,7 @@ SMALLEST_IMAGE = 16
 
 
 class PlainBlock(nn.Module):
-    """The textbook block: the reference for the tuned one, and the path on accelerators."""
+    """The textbook block: the reference for the tuned one, and the default on accelerators."""
 
     filters: int
     dtype: DTypeLike | None = None
@@ -36,7 +37,7 @@ class PlainBlock(nn.Module):
 
 
 class TunedBlock(PlainBlock):
-    """The same parameters and the same function, computed for speed on a CPU."""
+    """The same parameters and the same function, computed for speed on a CPU or a GPU."""
 
     def run(self, inputs: Deferred, mask: jax.Array | None, kernel: jax.Array, norm: Norm) -> Deferred:
         if self.is_initializing():
@@ -44,7 +45,8 @@ class TunedBlock(PlainBlock):
         # Pooling first leaves a quarter of the values to normalise. A negative scale would turn the
         # largest value into the smallest, so such a filter is negated while it is pooled.
         sign = jnp.where(norm.scale < 0, -1, 1).astype(kernel.dtype)
-        pooled, moments = conv_pool(inputs, kernel * sign, mask, norm.measures, self.dtype)
+        tuned = conv_pool_gpu if jax.default_backend() == "gpu" else conv_pool
+        pooled, moments = tuned.conv_pool(inputs, kernel * sign, mask, norm.measures, self.dtype)
         gain, offset = norm(None if moments is None else moments._replace(mean=moments.mean * sign))
         return Deferred(pooled, Affine(gain * sign, offset))
 
@@ -78,8 +80,7 @@ def conv4(
 
     Args:
         filters: Channels of every block.
-        tuned: Whether to take the path tuned for CPUs. By default CPUs do, and accelerators use
-            their vendor's convolutions.
+        tuned: Whether to take the tuned path, and not the textbook one. By default only CPUs do.
         dtype: A lower precision for the convolutions' operands, such as `jnp.bfloat16`.
         pools: How many blocks, from the first, halve their maps. The others keep full precision.
     """

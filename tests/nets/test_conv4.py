@@ -40,16 +40,23 @@ def small_groups(monkeypatch):
     conv_pool.conv_pool.clear_cache()
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def backend(request, monkeypatch):
+    """Each backend's tuned path is plain JAX, so any device can run it."""
+    monkeypatch.setattr(jax, "default_backend", lambda: request.param)
+
+
 # Between them: patches and Winograd, with and without groups, a last group with gaps, and odd sizes.
 @pytest.mark.parametrize(
     ("blocks", "shape", "masked", "measure"),
     [
         ((1, 2, 3), (7, 15, 13, 1), False, True),
         ((1, 2), (5, 10, 11, 3), True, True),
+        ((1, 2), (5, 10, 6, 3), True, True),
         ((1, 2), (7, 15, 19, 1), False, False),
     ],
 )
-def test_tuned_equals_plain_to_second_order(float64, small_groups, blocks, shape, masked, measure):
+def test_tuned_equals_plain_to_second_order(float64, small_groups, backend, blocks, shape, masked, measure):
     images = np.random.default_rng(0).random(shape)
     mask = np.arange(len(images)) != 1 if masked else None
     tuned, plain = (Backbone.of(body=ConvBlocks(blocks, 10, path, None)) for path in (True, False))
@@ -79,7 +86,7 @@ def test_tuned_equals_plain_to_second_order(float64, small_groups, blocks, shape
         assert_close(actual, expected, 1e-9)
 
 
-def test_tuned_supports_forward_mode(float64, small_groups):
+def test_tuned_supports_forward_mode(float64, small_groups, backend):
     images = np.random.default_rng(0).random((5, 12, 12, 1))
     tuned, plain = (Backbone.of(body=ConvBlocks((1, 2), 10, path, None)) for path in (True, False))
     params = random_like(jax.eval_shape(plain.init, KEY, images)[0], 1)
@@ -92,10 +99,10 @@ def test_tuned_supports_forward_mode(float64, small_groups):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(None, 1e-4), (jnp.bfloat16, 3e-2)])
-def test_full_size_features_are_near_float64s(dtype, tolerance):
+def test_full_size_features_are_near_float64s(backend, dtype, tolerance):
     images = np.random.default_rng(0).random((3, 84, 84, 3), np.float32)
     params = jax.jit(conv4().init)(KEY, images)[0]
-    actual = jax.jit(conv4(dtype=dtype).measure)(params, images, None)[0]
+    actual = jax.jit(conv4(tuned=True, dtype=dtype).measure)(params, images, None)[0]
     assert actual.shape == (3, 5, 5, 64)
     assert actual.dtype == np.float32
     with jax.enable_x64():
