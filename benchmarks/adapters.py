@@ -33,7 +33,7 @@ def main(argv: list[str]) -> None:
     output, rows = OUTPUT.value and output_path(OUTPUT.value), []
     tune_process()
     model = Model.load(MODEL.value)
-    reader = Embedder(None, {}, dataclasses.replace(model.preprocessing, size=SIZE.value), cache=False)
+    reader = Embedder(None, {}, dataclasses.replace(model.preprocessing, size=SIZE.value))
     for name in DATASETS.value:
         episodes = Episodes(sampled(Sample(name, "val", 15, 16), reader), "val", Fixed(5, 5, 10))
         embedded: Embedded = {}

@@ -50,7 +50,7 @@ _CANDIDATES = (
     *(heads.Logistic(c) for c in (1.0, 10.0)),
     *(heads.ShrinkageLDA(whitening) for whitening in (0.0, 10.0, 30.0, 100.0)),
 )
-_DOUBTS = (0.0, 0.125, 0.25, 0.5)
+_DOUBT, _UNSUITED = 0.25, (0.0, 0.25, 0.5, 0.75, 0.9)
 _THRESHOLDS = (0.5, 0.8, 0.9)
 
 
@@ -65,6 +65,26 @@ class Uneven(Fixed):
         return Task(dataclasses.replace(task.support, mask=mask), task.query)
 
 
+@dataclasses.dataclass(frozen=True)
+class Confused(Fixed):
+    """Classes that overlap: a random share of a task's images, queries included, change places."""
+
+    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+        task, rows_key, share_key, order_key = (
+            super().draw(key, classes, largest_class),
+            *jax.random.split(jax.random.fold_in(key, 3), 3),
+        )
+        rows = task.pooled().inputs
+        moves = jax.random.uniform(rows_key, rows.shape) < jax.random.uniform(share_key)
+        places = jnp.argsort(~moves, stable=True)
+        shuffled = jnp.argsort(jnp.where(moves, jax.random.uniform(order_key, rows.shape), 2), stable=True)
+        return task.with_inputs(*jnp.split(rows.at[places].set(rows[shuffled]), [len(task.support.inputs)]))
+
+
+_HELD_OUT_SHAPES = {
+    f"{shots}, {ways} ways{', confused' * (kind is Confused)}": kind(ways, shots, 5)
+    for kind, ways, shots in itertools.product((Fixed, Confused), (2, 5), (2, 5, 10))
+}
 _SHAPES = {"1": Fixed(5, 1, 15), "5": Fixed(5, 5, 15), "1-10": Uneven(5, 10, 10)}
 
 
@@ -73,14 +93,19 @@ def on_features(head: heads.Head) -> Composed:
 
 
 def compare(
-    learners: dict[str, Learner], datasets: Sequence[Dataset], split: str, tasks: int
+    learners: dict[str, Learner],
+    datasets: Sequence[Dataset],
+    split: str,
+    tasks: int,
+    shapes: dict[str, Fixed] = _SHAPES,
 ) -> Iterator[Row]:
     """Each learner on the same episodes. Its lead is the paired difference from the first."""
-    for dataset, (shots, shape) in itertools.product(datasets, _SHAPES.items()):
+    for dataset, (shots, shape) in itertools.product(datasets, shapes.items()):
         episodes = Episodes(dataset, split, shape)
         [scores] = evaluate_all(list(learners.values()), [_NO_WEIGHTS], episodes, tasks, bins=True)
         for name, score in zip(learners, scores, strict=True):
             lead = score["accuracy"] - scores[0]["accuracy"]
+            reliability = Reliability.pooled(score["bins"].per_task)
             percents = (score["accuracy"].mean, score["accuracy"].ci95, lead.mean, lead.ci95)
             yield {
                 "dataset": dataset.name,
@@ -95,7 +120,8 @@ def compare(
                     )
                 ),
                 "nll": round(score["loss"].mean, 4),
-                "ece": round(Reliability.pooled(score["bins"].per_task).ece, 4),
+                "ece": round(reliability.ece, 4),
+                "confidence": round(100 * reliability.mean_confidence, 2),
             }
 
 
@@ -124,7 +150,7 @@ def fit_law(head: heads.Head, datasets: Sequence[Dataset]) -> Law:
         return scipy.special.logsumexp(point[0] * odds[:, None, None] ** point[1] * logits, axis=-1).mean()
 
     gap, power = scipy.optimize.minimize(loss, [10, 0], method="Nelder-Mead", options={"xatol": 0.005}).x
-    return Law(round(float(gap), 1), round(float(power), 2), 0.0)
+    return Law(round(float(gap), 1), round(float(power), 2), _DOUBT)
 
 
 def safeguards(learner: Calibrated, datasets: Sequence[Dataset]) -> Iterator[Row]:
@@ -147,10 +173,11 @@ def safeguards(learner: Calibrated, datasets: Sequence[Dataset]) -> Iterator[Row
             spoiled, _ = jax.device_get(
                 solve(Examples(inputs, jnp.asarray(wrong), ways=5), task.query.inputs)
             )
-            suspects = review(spoiled, wrong, list(range(5)))[1]
+            classes, rows = list(range(5)), np.arange(len(targets))
+            suspects = review(spoiled, wrong, classes, rows)[1]
             shares = {
                 "wrong_label_named": any(suspect.row == 0 for suspect in suspects),
-                "right_label_named": len(review(held_out, targets, list(range(5)))[1]) / len(targets),
+                "right_label_named": len(review(held_out, targets, classes, rows)[1]) / len(targets),
             }
             for threshold in _THRESHOLDS:
                 shares[f"known_below_{threshold}"] = (confidence[is_known] < threshold).mean()
@@ -177,10 +204,14 @@ def choose(datasets: Sequence[Dataset]) -> list[Row]:
     print("Most accurate:", best(rows, "accuracy", 1))
     head = heads.ShrinkageLDA()
     fitted = fit_law(head, datasets)
-    laws = [dataclasses.replace(fitted, doubt=doubt) for doubt in _DOUBTS]
+    laws = [dataclasses.replace(fitted, unsuited=share) for share in _UNSUITED]
     learners: dict[str, Learner] = {repr(law): Calibrated(on_features(head), law) for law in laws}
-    calibrated = list(compare(learners, datasets, "val", _VALIDATION_TASKS))
-    print(f"Least cross-entropy for {head}:", best(calibrated, "nll", -1))
+    calibrated = list(compare(learners, datasets, "val", _VALIDATION_TASKS, _SHAPES | _HELD_OUT_SHAPES))
+    gaps = {
+        name: max(abs(row["confidence"] - row["accuracy"]) for row in calibrated if row["head"] == name)
+        for name in learners
+    }
+    print(f"Least worst gap between confidence and accuracy for {head}:", min(gaps, key=gaps.__getitem__))
     return rows + calibrated
 
 

@@ -37,14 +37,21 @@ def sample_files(sample: Sample) -> dict[str, list[Content]]:
     return {name: [content for _, content in files[: sample.images]] for name, files in ordered.items()}
 
 
-def embedded(sample: Sample, model: Model) -> Dataset:
-    """The cache of embeddings makes every call after the first quick."""
+def embedder(model: Model) -> Embedder:
     embedding, _ = model.learner.split_embedding() or (None, None)
-    return sampled(sample, Embedder(embedding, model.variables, model.preprocessing, cache=True))
+    return Embedder(embedding, model.variables, model.preprocessing)
+
+
+def embedded(sample: Sample, model: Model) -> Dataset:
+    return sampled(sample, embedder(model))
 
 
 def sampled(sample: Sample, embedder: Embedder) -> Dataset:
-    files = sample_files(sample)
-    features = embedder.all([content for each in files.values() for content in each], sample.dataset)
-    split = Split(features, tuple(files), np.array([len(each) for each in files.values()]))
-    return Dataset(sample.dataset, "sample", "", {sample.split: split})
+    return as_dataset(sample.dataset, sample.split, sample_files(sample), embedder)
+
+
+def as_dataset(name: str, split: str, files: dict[str, list[Content]], embedder: Embedder) -> Dataset:
+    """The cache of embeddings makes every call after the first quick."""
+    features = embedder.all([content for each in files.values() for content in each], name, use_cache=True)
+    sizes = np.array([len(each) for each in files.values()])
+    return Dataset(name, "sample", "", {split: Split(features, tuple(files), sizes)})

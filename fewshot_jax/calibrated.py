@@ -15,7 +15,6 @@ from fewshot_jax.task import Examples
 _BUDGET = 50_000_000
 _FEWEST_FOLDS = 3
 _MISLABELLED = 0.05  # The share of support labels that may be wrong without making all answers timid.
-_TRAINED_DOUBT = 1.0  # A trained temperature may be far off on other images than the training ones.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,11 +26,13 @@ class Law:
 
     Attributes:
         doubt: The standard deviation of the log of the factor by which held-out examples may correct it.
+        unsuited: The prior probability that the features tell these classes apart less well than that.
     """
 
     gap: float
     power: float
     doubt: float
+    unsuited: float = 0
 
     def scale(self, features: Examples, logits: jax.Array) -> jax.Array:
         """The factor for logits, given the support set's features and its own logits."""
@@ -43,8 +44,10 @@ class Law:
 
 
 # Fitted to validation classes by benchmarks/choose_default.py, on DINOv2-small and ResNet-18.
-TRANSFORMER_LAW = Law(10.1, 0.2, 0.25)
-CONVOLUTIONAL_LAW = Law(9.9, 0.28, 0.25)
+TRANSFORMER_LAW = Law(10.3, 0.21, 0.25, 0.75)
+CONVOLUTIONAL_LAW = Law(9.9, 0.27, 0.25, 0.5)
+# A trained scale needs no gap, but may be far off on other images than the training ones.
+_TRAINED = Law(0, 0, 1.0, 0.5)
 
 
 class HeldOut(NamedTuple):
@@ -85,7 +88,7 @@ class Calibrated(Wrapper[Composed]):
         if len(support.targets) == support.ways:
             return Scaled(adapted, scale), None
         logits, judged = self._hold_out(variables, support, key)
-        factor = _correction(logits, support, judged, self.law.doubt if self.law else _TRAINED_DOUBT)
+        factor = _correction(logits, support, judged, self.law or _TRAINED)
         return Scaled(adapted, scale * factor), HeldOut(logits * factor, judged)
 
     def adapt_by_law(self, variables: Variables, support: Examples, key: jax.Array) -> Scaled:
@@ -123,13 +126,19 @@ class Calibrated(Wrapper[Composed]):
         )
 
 
-def _correction(logits: jax.Array, support: Examples, judged: jax.Array, doubt: float) -> jax.Array:
-    """The factor whose log is the posterior mean, under a normal prior, given the held-out labels."""
-    deviations = jnp.linspace(-5, 5, 101)
+def _correction(logits: jax.Array, support: Examples, judged: jax.Array, prior: Law) -> jax.Array:
+    """The factor whose log is the posterior mean, given the held-out labels.
 
-    def log_likelihood(deviation: jax.Array) -> jax.Array:
-        own = jax.nn.softmax(logits * jnp.exp(doubt * deviation)).sum(axis=1, where=support.membership)
+    Its prior is log-normal about 1 if the features suit the classes. If they do not, its root is uniform from
+    0 to 1, so that the evidence can bring confidence down to chance.
+    """
+
+    def log_likelihood(log_factor: jax.Array) -> jax.Array:
+        own = jax.nn.softmax(logits * jnp.exp(log_factor)).sum(axis=1, where=support.membership)
         return jnp.log((1 - _MISLABELLED) * own + _MISLABELLED / support.present.sum()).sum(where=judged)
 
-    posterior = jax.nn.softmax(jax.lax.map(log_likelihood, deviations) - deviations**2 / 2)
-    return jnp.exp(doubt * posterior @ deviations)
+    grid = jnp.arange(-150, 51) / 10
+    suited = jax.nn.softmax(-jnp.square(grid / prior.doubt) / 2)
+    unsuited = jax.nn.softmax(grid / 2, where=grid < 0)
+    log_prior = jnp.log((1 - prior.unsuited) * suited + prior.unsuited * unsuited)
+    return jnp.exp(jax.nn.softmax(jax.lax.map(log_likelihood, grid) + log_prior) @ grid)

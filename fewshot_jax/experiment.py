@@ -47,13 +47,18 @@ class Experiment:
     def __init__(self, config: ConfigDict) -> None:
         config = completed(config.to_dict())
         check_ranges(config)
-        self.config, self.learner, shape = config, build_learner(config), build_shape(config)
+        self.config, self.learner = config, build_learner(config)
         names, test_names = sources.parse_names(config.data.name), sources.parse_names(config.data.test)
         if not names:
             raise UserError("data.name is empty: give a dataset's name or a path.")
         self.config.data.update(name=",".join(names), test=",".join(test_names))
         self.network = hub.describe(config.model.backbone) if is_pretrained(config.model.backbone) else None
-        required = self.network.preprocessing if self.network else None
+        self._open_data(self.network.uncropped if self.network else None)
+
+    def _open_data(self, required: Preprocessing | None) -> None:
+        """Builds all that depends on the data, which gets the `required` preprocessing or its own."""
+        config, shape = self.config, build_shape(self.config)
+        names, test_names = sources.parse_names(config.data.name), sources.parse_names(config.data.test)
         self.preprocessing, opened = _open(
             [*names, *test_names], len(names), config.data.image_size, required
         )
@@ -111,6 +116,10 @@ class Experiment:
             raise UserError(f"{root.path} belongs to a run with another train.seeds: choose another workdir.")
         for run in [*runs, *(Run(each.record()["config"]["seed"], each) for each in root.seeds())]:
             require_own(run.workdir, self._record(run.seed))
+            if isinstance(self.preprocessing, Preprocessing) and not run.workdir.is_unused():
+                recorded = Preprocessing.from_record(run.workdir.record()["preprocessing"])
+                if recorded != self.preprocessing:  # A run goes on as it began, whatever the default is now.
+                    self._open_data(recorded)
 
         with contextlib.ExitStack() as locks:
             for run in runs:

@@ -104,7 +104,7 @@ class Model:
         assert body.weights is not None
         variables: Variables = {"params": body.weights() | {"head": {}}, STATISTICS: {}}
         learner = build_learner(config, dataclasses.replace(body, weights=None))
-        return cls(Path(name), config, network.preprocessing, learner, variables, 0, Seen(), network).using(
+        return cls(Path(name), config, network.uncropped, learner, variables, 0, Seen(), network).using(
             DEFAULT_METHOD
         )
 

@@ -65,3 +65,18 @@ def test_the_law_undoes_any_scale_of_the_logits_and_ignores_padding():
         Calibrated(dataclasses.replace(NEAREST, head=heads.Cosine(s)), TRANSFORMER_LAW) for s in (1, 40)
     )
     assert_close(logits(sharp, NO_WEIGHTS, wide)[:, :3], logits(flat, NO_WEIGHTS, task), 1e-3)
+
+
+@pytest.mark.parametrize(("apart", "accuracy"), [(0, 0.5), (1, 0.69), (8, 1)])
+def test_confidence_follows_accuracy_down_to_chance(apart, accuracy):
+    """Two unit Gaussians. Bayes' accuracy is the normal distribution function at half their distance."""
+    random, targets = np.random.default_rng(0), np.arange(60) % 2
+    points = random.normal(size=(40, 60, 2)) + np.array([0, 20]) + np.outer(targets, [apart, 0])
+
+    def confidence(points):
+        learner, support = Calibrated(NEAREST, TRANSFORMER_LAW), Examples(points[:40], targets[:40], ways=2)
+        return jax.nn.softmax(learner.predict(learner.adapt(NO_WEIGHTS, support, KEY), points[40:])).max(
+            axis=1
+        )
+
+    assert jax.jit(jax.vmap(confidence))(points).mean() == pytest.approx(accuracy, abs=0.08)

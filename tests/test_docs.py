@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks import method_table
+from benchmarks import method_table, tables
 from data_prep.prepare import prepare
 from experiments.config_file import load_config
 from fewshot_jax import FewShotClassifier, runtime
@@ -109,3 +109,8 @@ def test_links_lead_somewhere_and_training_commands_parse(page):
 
 def test_the_table_of_methods_is_the_generated_one():
     assert (DOCS / "method-table.md").read_text() == method_table.markdown()
+
+
+def test_the_marked_tables_are_the_generated_ones():
+    for page, text in tables.pages().items():
+        assert page.read_text() == text

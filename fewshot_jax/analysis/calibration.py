@@ -36,6 +36,10 @@ class Reliability(NamedTuple):
         return cls(*per_task.sum(axis=0))
 
     @property
+    def mean_confidence(self) -> float:
+        return float(self.confidence.sum() / self.queries.sum())
+
+    @property
     def ece(self) -> float:
         """The expected calibration error: |accuracy - confidence| in each bin, weighted by its queries."""
         return float(np.abs(self.hits - self.confidence).sum() / self.queries.sum())

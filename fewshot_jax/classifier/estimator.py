@@ -82,7 +82,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
         inputs = embedder.all(images, "Examples", self.cache)
         rows = _without_copies(inputs, targets)
-        support = Examples(inputs[rows], targets[rows], ways=len(classes))  # type: ignore[arg-type]
+        support = Examples(inputs[rows], targets[rows], ways=len(classes))
         adapted, held_out = jax.device_get(_adapt(learner, model.variables, support))
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(adapted)):
             raise UserError("This model's steps diverge on these examples: use the lda method.")

@@ -26,6 +26,11 @@ class Pretrained:
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
 
+    @property
+    def uncropped(self) -> Preprocessing:
+        """The publisher's preprocessing on the whole picture. Its crop would hide a subject at one side."""
+        return dataclasses.replace(self.preprocessing, crop=None)
+
     def backbone(self, blocks: int = 1, weights: Callable[[], Tree] | None = None) -> Backbone:
         """The backbone whose last `blocks` blocks may change. It starts from `weights()`, if given."""
         depth = self.architecture.depth

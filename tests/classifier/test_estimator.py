@@ -66,6 +66,14 @@ def test_paths_images_and_arrays_agree(fitted, tmp_path):
     assert len(np.unique(fitted.predict_proba(forms), axis=0)) == 1
 
 
+def test_a_subject_at_one_side_of_a_wide_picture_counts(network):
+    def widened(images):
+        return np.pad(images, ((0, 0), (0, 0), (0, 80), (0, 0)), constant_values=128)
+
+    images, labels = swatches([3, 3, 3])
+    assert FewShotClassifier(network).fit(widened(images), labels).score(widened(QUERIES), ANSWERS) == 1
+
+
 def test_it_works_in_cross_val_score(network):
     images, labels = swatches([8, 8, 8])
     numbers = np.unique(labels, return_inverse=True)[1]

@@ -14,6 +14,7 @@ from fewshot_jax.methods import METHODS, bayesian, metric, transfer
 from fewshot_jax.model import Model
 from fewshot_jax.sweep import Grid, sweep
 from tests.data.samples import class_files, labels, write
+from tests.networks import tiny_dinov2
 from tests.toys import flat
 
 CLASSIFIERS = classifiers()
@@ -166,6 +167,17 @@ def test_a_workdir_continues_its_own_run_and_refuses_any_other(tmp_path, monkeyp
     (workdir / "config.json").write_text('{"someone": "else"}')
     with pytest.raises(UserError, match="not a training run's workdir"):
         Experiment(config("protonet.py", *TINY)).run(workdir)
+
+
+def test_a_run_goes_on_with_the_preprocessing_that_it_recorded(tmp_path):
+    settings = (*TINY, f"model.backbone={tiny_dinov2(tmp_path / 'network')}")
+    Experiment(config("protonet.py", *settings)).train(run := tmp_path / "run")
+    record = json.loads((run / "config.json").read_text())
+    assert record["preprocessing"]["crop"] is None
+    record["preprocessing"]["crop"] = 0.875
+    (run / "config.json").write_text(json.dumps(record))
+    (longer := Experiment(config("protonet.py", *settings, "train.steps=3"))).train(run)
+    assert Model.load(run).preprocessing.crop == longer.preprocessing.crop == 0.875
 
 
 def test_seeds_train_on_two_folders_without_test_classes_and_are_tested_on_a_third(tmp_path):

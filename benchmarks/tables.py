@@ -1,0 +1,133 @@
+"""Writes the docs' marked tables from results/: python -m benchmarks.tables"""
+
+import csv
+import statistics
+from pathlib import Path
+
+from benchmarks.report import with_table
+from experiments.paper.design import FC100, MINI, published
+from experiments.report import table
+
+ROOT = Path(__file__).parents[1]
+
+Row = dict[str, str]
+
+_NAMES = {
+    MINI: "miniImageNet",
+    FC100: "FC100",
+    "cifar_fs": "CIFAR-FS",
+    "cub": "CUB",
+    "omniglot": "Omniglot",
+    "steel": "Steel defects (NEU-DET)",
+    "signs": "Traffic signs (GTSRB, 32 px)",
+    "tiles": "Magnetic tiles",
+    "tiles-good-or-not": "The same, as good or defective",
+}
+_SHOTS = {"1": "1", "5": "5", "1-10": "uneven"}
+_HEADS = {
+    "Prototypes": "`prototype`, nearest centroid",
+    "Cosine": "`nil`, the same by cosine",
+    "Logistic(c=10.0": "`logistic`, C = 10",
+    "ShrinkageLDA(whitening=30.0": "`lda`",
+}
+_PAPER_ROWS = {
+    "NP-MAML": ("npmaml", "1"),
+    "The same with 0 steps": ("npmaml", "0"),
+    "ProtoNet": ("protonet", "0"),
+}
+
+
+def pages() -> dict[Path, str]:
+    """Each page's text, with its tables up to date."""
+    tables = {
+        "predict.md": {
+            "test": _test(),
+            "validation": _validation(),
+            "confidence": _confidence(),
+            "safeguards": _safeguards(),
+        },
+        "paper.md": {"shortened": _beside_the_paper("paper_5000_steps")},
+    }
+    texts = {}
+    for name, marked in tables.items():
+        text = (page := ROOT / "docs" / name).read_text(encoding="utf-8")
+        for mark, markdown in marked.items():
+            text = with_table(text, mark, markdown)
+        texts[page] = text
+    return texts
+
+
+def _read(name: str) -> list[Row]:
+    return list(csv.DictReader((ROOT / "results" / f"{name}.csv").read_text(encoding="utf-8").splitlines()))
+
+
+def _accuracy(row: Row) -> str:
+    return f"{float(row['accuracy']):.1f} ± {float(row['ci95']):.1f}"
+
+
+def _test() -> str:
+    rows = _read("predict-test-dinov2-small")
+    lines = (
+        [
+            *(_NAMES[ours["dataset"]], _SHOTS[ours["shots"]], f"{float(centroid['accuracy']):.1f}"),
+            *(_accuracy(ours), f"{float(ours['lead']):+.2f} ± {float(ours['lead_ci95']):.2f}"),
+            *(f"{float(ours[column]):.3f}" for column in ("ece", "nll")),
+        ]
+        for centroid, ours in zip(rows[::2], rows[1::2], strict=True)
+    )
+    return table(["Dataset", "Shots", "Nearest centroid, %", "Default, %", "Lead", "ECE", "NLL"], lines)
+
+
+def _validation() -> str:
+    rows = _read("predict-val-dinov2-small")
+
+    def mean(head: str, shots: str) -> str:
+        found = (row for row in rows if row["head"].startswith(head) and row["shots"] == shots)
+        return f"{statistics.mean(float(row['accuracy']) for row in found):.1f}"
+
+    lines = ([label, *(mean(head, shots) for shots in _SHOTS)] for head, label in _HEADS.items())
+    return table(["`method`", "1 shot", "5 shots", "Uneven"], lines)
+
+
+def _confidence() -> str:
+    cells: dict[str, dict[str, str]] = {}
+    for row in _read("predict-confidence-dinov2-small"):
+        pair = f"{float(row['confidence']):.0f} / {float(row['accuracy']):.0f}"
+        cells.setdefault(_NAMES.get(row["dataset"], row["dataset"]), {})[f"{row['shots']} shots"] = pair
+    return table(["", *next(iter(cells.values()))], ([name, *row.values()] for name, row in cells.items()))
+
+
+def _safeguards() -> str:
+    rows = _read("predict-safeguards-dinov2-small")
+    lines = {
+        "Mislabelled examples detected": ["wrong_label_named"],
+        "Rightly labelled examples flagged": ["right_label_named"],
+        "Unlabelled at `--threshold=0.8`: of a sixth class / of the five": [
+            "unknown_below_0.8",
+            "known_below_0.8",
+        ],
+        "Unlabelled at `--threshold=0.9`": ["unknown_below_0.9", "known_below_0.9"],
+    }
+    return table(
+        ["", *(_NAMES[row["dataset"]] for row in rows)],
+        ([label, *(" / ".join(row[key] for key in keys) for row in rows)] for label, keys in lines.items()),
+    )
+
+
+def _beside_the_paper(name: str) -> str:
+    def cell(rows: list[Row], method: str, steps: str, dataset: str) -> str:
+        columns = ("method", "test_steps", "dataset", "train_shots", "test_shots", "test_ways")
+        wanted = (method, steps, dataset, "1", "1", "5")
+        return _accuracy(next(row for row in rows if tuple(row[column] for column in columns) == wanted))
+
+    sides = (_read(name), published())
+    lines = (
+        [label, *(cell(rows, *key, dataset) for dataset in (MINI, FC100) for rows in sides)]
+        for label, key in _PAPER_ROWS.items()
+    )
+    return table(["", _NAMES[MINI], "The paper", _NAMES[FC100], "The paper"], lines)
+
+
+if __name__ == "__main__":
+    for page, text in pages().items():
+        page.write_text(text, encoding="utf-8")
