@@ -72,8 +72,10 @@ class Backbone:
             inputs, variables = module.init_with_output(jax.random.fold_in(key, index), inputs, None)
             params[name], statistics[name] = variables.get("params", {}), variables.get(STATISTICS, {})
         if self.weights is not None:
-            # As constants, the weights would be compiled into the program and cached with it.
-            params = jax.pure_callback(self.weights, jax.eval_shape(lambda: params))
+            # As constants, the weights would be compiled into the program and cached with it. They are
+            # read outside the callback, which would bury a bad file's message in a traceback.
+            weights = self.weights()
+            params = jax.pure_callback(lambda: weights, jax.eval_shape(lambda: params))
         return params, statistics, inputs
 
     def measure(self, params: Tree, inputs: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, Tree]:

@@ -169,6 +169,12 @@ def test_a_workdir_continues_its_own_run_and_refuses_any_other(tmp_path, monkeyp
         Experiment(config("protonet.py", *TINY)).run(workdir)
 
 
+def test_missing_weights_are_named_before_a_run_begins(tmp_path):
+    (tiny_dinov2(tmp_path) / "model.safetensors").unlink()
+    with pytest.raises(UserError, match="has no model"):
+        Experiment(config("protonet.py", f"model.backbone={tmp_path}"))
+
+
 def test_a_run_goes_on_with_the_preprocessing_that_it_recorded(tmp_path):
     settings = (*TINY, f"model.backbone={tiny_dinov2(tmp_path / 'network')}")
     Experiment(config("protonet.py", *settings)).train(run := tmp_path / "run")
