@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,33 +12,37 @@ from fewshot_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
+_NO_DIGESTS = dict.fromkeys(("train", "val"), np.zeros(0, np.int64))
+
 
 class Seen(NamedTuple):
     """What a run, with its earlier stages, was trained and validated on."""
 
     classes: tuple[dict[str, Any], ...] = ()  # Each dataset's name under `dataset`, and its splits' classes.
-    digests: np.ndarray = np.zeros(0, np.int64)  # Of the training pictures' pixels.
+    digests: Mapping[str, np.ndarray] = _NO_DIGESTS  # Of the pixels of the train and val splits' pictures.
 
     @classmethod
     def of(cls, datasets: Sequence[Dataset]) -> "Seen":
-        return cls.joined(
-            cls(
-                ({"dataset": each.name} | {split: list(each.class_names(split)) for split in each.splits},),
-                each.digests.get("train", cls().digests),
-            )
-            for each in datasets
-        )
+        def classes(dataset: Dataset) -> dict[str, Any]:
+            return {"dataset": dataset.name} | {
+                split: list(dataset.class_names(split)) for split in dataset.splits
+            }
+
+        return cls.joined(cls((classes(each),), {**_NO_DIGESTS, **each.digests}) for each in datasets)
 
     @classmethod
     def joined(cls, parts: Iterable["Seen"]) -> "Seen":
         classes, digests = zip(cls(), *parts, strict=True)
-        return cls(sum(classes, ()), np.unique(np.concatenate(digests)))
+        joined = {
+            split: np.unique(np.concatenate([each[split] for each in digests])) for split in _NO_DIGESTS
+        }
+        return cls(sum(classes, ()), joined)
 
 
 def unseen(dataset: Dataset, split: str, seen: Seen) -> Dataset:
     """The dataset with what `split` has besides `seen`. If anything is left out, its edition says so.
 
-    A class counts as seen if it has a seen class's name, or if half its pictures were trained on.
+    A class counts as seen if it has a seen class's name, or if half its pictures were seen.
     """
     if split == "train":
         return dataset
@@ -52,7 +56,7 @@ def unseen(dataset: Dataset, split: str, seen: Seen) -> Dataset:
         each["dataset"] == dataset.name for each in seen.classes
     )
     if split in dataset.digests and not is_own_benchmark:
-        copied = np.isin(dataset.digests[split], seen.digests)
+        copied = np.isin(dataset.digests[split], np.concatenate([seen.digests[part] for part in earlier]))
     known = np.array([name in names for name in whole.class_names])
     known |= 2 * np.bincount(owner, copied) >= whole.class_sizes
     if not (left_out := copied | known[owner]).any():

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import shutil
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,11 @@ from fewshot_jax.leaks import Seen
 from fewshot_jax.learner import Variables
 from fewshot_jax.paths import atomic, user_path
 
-FORMAT = 1
+FORMAT = 2
 
 RECORD = "config.json"
 CLASSES = "classes.json"
-PICTURES = "pictures.npy"
+PICTURES = "pictures.npz"
 METRICS = "metrics.jsonl"
 CURVE = "learning_curve.png"
 FIT = "fit.png"
@@ -83,15 +84,16 @@ class Workdir:
         if not (self.path / PICTURES).exists():
             return seen
         try:
-            return seen._replace(digests=np.load(self.path / PICTURES))
-        except (OSError, ValueError, EOFError) as error:
+            with np.load(self.path / PICTURES) as digests:
+                return seen._replace(digests=dict(digests))
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise UserError(
                 f"{self.path / PICTURES} is damaged: restore it, or repeat the training command."
             ) from error
 
     def write_seen(self, seen: Seen) -> None:
         self.write_json(CLASSES, seen.classes)
-        np.save(digests := io.BytesIO(), seen.digests)
+        np.savez(digests := io.BytesIO(), allow_pickle=False, **seen.digests)
         self.write(PICTURES, lambda path: path.write_bytes(digests.getvalue()))
 
     def _read_json(self, name: str) -> Any:

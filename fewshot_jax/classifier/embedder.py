@@ -85,7 +85,7 @@ class Embedder:
         if cache and (known := cache.get(key)) is not None:
             return None, known
         try:
-            return key, images.preprocess(images.decode(content, name), self._preprocessing)
+            return key, images.preprocess(pictures.decoded(content, name), self._preprocessing)
         except UserError as error:
             return None, error
 

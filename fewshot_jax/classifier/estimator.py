@@ -76,7 +76,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         model = (
             self.model if isinstance(self.model, Model) else Model.load(self.model, backbone=self.backbone)
         )
-        preprocessing, model = model.preprocessing, _able_to_tell(model.using(self.method), len(classes))
+        preprocessing = model.preprocessing.with_bits(pictures.most_bits(images))
+        model = _able_to_tell(
+            dataclasses.replace(model, encoding=preprocessing).using(self.method), len(classes)
+        )
         embedding, learner = _stages(model)
         embedder = Embedder(embedding, model.variables, preprocessing)
 

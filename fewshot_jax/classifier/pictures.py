@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from fewshot_jax.data import depth, images
 from fewshot_jax.data.entries import Content
@@ -36,19 +36,19 @@ def name_of(picture: Picture, index: int) -> str:
     return os.fspath(picture) if isinstance(picture, str | os.PathLike) else f"images[{index}]"
 
 
-def read(picture: Picture, name: str) -> Content:
-    """A file's bytes or pixels, for `images.decode`."""
+def read(picture: Picture, name: str) -> Content | Image.Image:
+    """A file's bytes, pixels, or a PIL image that is decoded already."""
     if isinstance(picture, str | os.PathLike):
         return images.read_bytes(user_path(picture))
     if isinstance(picture, bytes):
         return picture
     if isinstance(picture, io.IOBase):
+        if isinstance(picture, io.TextIOBase) or picture.closed or not picture.seekable():
+            raise UserError(f"{name} is not an open binary file: give its path or its bytes.")
         picture.seek(0)
         return picture.read()
     if isinstance(picture, Image.Image):
-        return np.asarray(
-            ImageOps.exif_transpose(picture) if images.is_deep(picture) else images.decode(picture, name)
-        )
+        return images.decode(picture, name)
     pixels = np.asarray(picture)
     channels_last = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[-1] in (1, 3, 4))
     if not channels_last or not pixels.size or pixels.dtype.kind not in "biuf":
@@ -61,10 +61,25 @@ def read(picture: Picture, name: str) -> Content:
     except ValueError as error:
         raise UserError(f"{name} is {pixels.dtype} and {error}: rescale the images.") from error
     pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-    return pixels if pixels.dtype == np.uint16 else depth.to_uint8(pixels, *depth.value_range(pixels))
+    return pixels if pixels.dtype == np.uint16 else depth.Depth.of(pixels).to_uint8(pixels)
 
 
-def digest(content: Content) -> bytes:
+def most_bits(pictures: list[Picture]) -> int:
+    """The depth of the deepest picture."""
+    names = [name_of(picture, index) for index, picture in enumerate(pictures)]
+    return max(images.bits_in(read(each, name), name) for each, name in zip(pictures, names, strict=True))
+
+
+def decoded(content: Content | Image.Image, name: str) -> Image.Image:
+    return content if isinstance(content, Image.Image) else images.decode(content, name)
+
+
+def digest(content: Content | Image.Image) -> bytes:
     if isinstance(content, bytes):
         return hashlib.sha256(content).digest()
-    return hashlib.sha256(repr((content.shape, content.dtype)).encode() + content.tobytes()).digest()
+    form = (
+        (content.shape, content.dtype)
+        if isinstance(content, np.ndarray)
+        else (content.size, images.bits_of(content))
+    )
+    return hashlib.sha256(repr(form).encode() + content.tobytes()).digest()

@@ -12,7 +12,7 @@ import safetensors.numpy
 from fewshot_jax.errors import UserError
 from fewshot_jax.paths import atomic, user_path
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "fewshot_jax"
 
 

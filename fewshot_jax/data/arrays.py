@@ -45,14 +45,14 @@ def from_arrays(
         depth.require_plain_range(pixels)
     except ValueError as error:
         raise UserError(f"images is {pixels.dtype} and {error}; rescale the images.") from error
-    black, white = depth.value_range(pixels)
+    to_uint8 = depth.Depth.of(pixels).to_uint8
 
     def entries() -> Iterator[Entry]:
         for row, (label, split) in enumerate(zip(classes, given, strict=True)):
             yield Entry(f"images[{row}]", label, split_named(split), functools.partial(read, row))
 
     def read(row: int) -> np.ndarray:
-        return pixels[row] if pixels.dtype == np.uint8 else depth.to_uint8(pixels[row], black, white)
+        return pixels[row] if pixels.dtype == np.uint8 else to_uint8(pixels[row])
 
     index = own_data.index_entries(name, "arrays", entries())
     own_data.report(name, index)
@@ -76,7 +76,7 @@ def _as_images(images: ArrayLike) -> np.ndarray:
             f"images is {pixels.dtype} of shape {pixels.shape}; give numbers shaped "
             "[examples, height, width] or [examples, height, width, channels], with 1, 3 or 4 channels."
         )
-    if pixels.ndim == 3 and pixels.shape[-1] <= _MOST_CHANNELS:
+    if pixels.ndim == 3 and pixels.shape[2] <= _MOST_CHANNELS < pixels.shape[1]:
         raise UserError(
             f"images has shape {pixels.shape}, which is one image or some signals; give many images."
         )

@@ -55,7 +55,7 @@ def load_benchmark(name: str, preprocessing: Preprocessing) -> Dataset:
     if name == "omniglot" and preprocessing.size == BENCHMARKS[name].preprocessing.size:
         return _load_bundled_omniglot(preprocessing)
     index, protocol = benchmark_index(name), BENCHMARKS[name].protocol
-    preprocessing = dataclasses.replace(preprocessing, fit_depth=True)  # Their pictures have 8 bits.
+    preprocessing = dataclasses.replace(preprocessing, least_bits=8)  # Their pictures have 8 bits.
     folder, cache = prepared_dir(name), cache_dir(name)
 
     def pixels(split: str) -> np.ndarray:

@@ -4,6 +4,7 @@ import collections
 import hashlib
 import itertools
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
@@ -24,9 +25,14 @@ def split_named(word: str) -> str | None:
     return _SPELLINGS.get(word.lower())
 
 
+def split_word_in(name: str) -> str | None:
+    """The split that is a word of a name such as `seg_train` or `TestSet`."""
+    return next(filter(None, map(split_named, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))), None)
+
+
 def split_within(name: str) -> str | None:
-    """The split that a name such as `seg_train` or `TestSet` contains."""
-    return next((split for split in SPLITS if split in name.lower()), None)
+    """The split that a name contains anywhere, as `trainset` does, but also `festival`."""
+    return split_word_in(name) or next((split for split in SPLITS if split in name.lower()), None)
 
 
 def require_distinct_spellings(places: Mapping[str, str]) -> None:

@@ -20,7 +20,7 @@ class Preprocessing:
     Attributes:
         crop: Keep this share of the shorter side, from the middle. By default all is squeezed to a square.
         resample: The name of a Pillow filter.
-        fit_depth: Scale a 16-bit picture by the bits that it uses, and not always by all 16.
+        least_bits: A picture of more than 8 bits is scaled by those that it uses, but by at least these.
     """
 
     size: int
@@ -28,7 +28,7 @@ class Preprocessing:
     invert: bool = False
     crop: float | None = None
     resample: str = "lanczos"
-    fit_depth: bool = True
+    least_bits: int = 8
 
     def __post_init__(self) -> None:
         if not 1 <= self.size <= MAX_SIZE:
@@ -38,8 +38,12 @@ class Preprocessing:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        """What a model stored. One that does not name `fit_depth` was fitted without it."""
-        return cls(**{"fit_depth": False, **record})
+        """What a model stored. One that does not name `least_bits` was fitted on all 16."""
+        return cls(**{"least_bits": 16, **record})
+
+    def with_bits(self, bits: int) -> Self:
+        """For a set of pictures whose deepest has `bits`, so that its dark ones stay dark."""
+        return dataclasses.replace(self, least_bits=max(self.least_bits, bits))
 
     @property
     def shape(self) -> tuple[int, int, int]:

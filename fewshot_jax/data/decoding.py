@@ -88,9 +88,9 @@ def cached_pixels(
     protocol: Protocol,
 ) -> np.ndarray:
     """Maps a split's decoded images, decoding them first if the cache lacks them."""
-    size, channels, invert, crop, resample, fit_depth = dataclasses.astuple(preprocessing)
+    size, channels, invert, crop, resample, least_bits = dataclasses.astuple(preprocessing)
     framing = "" if (crop, resample) == (None, Preprocessing.resample) else f"-{resample}-{crop}"
-    framing += "" if fit_depth else "-16-bits"
+    framing += "" if least_bits == Preprocessing.least_bits else f"-{least_bits}-bits"
     path = folder / f"{index.fingerprint}-{size}x{size}x{channels}{'-inverted' * invert}{framing}.npy"
     with contextlib.suppress(OSError, ValueError, EOFError):
         return np.load(path, mmap_mode="r")

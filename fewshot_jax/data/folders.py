@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from fewshot_jax.data import tables, trees
-from fewshot_jax.data.class_split import require_distinct_spellings, split_named, split_within
+from fewshot_jax.data.class_split import require_distinct_spellings, split_named, split_within, split_word_in
 from fewshot_jax.data.entries import Entry, Source
 from fewshot_jax.errors import UserError
 
@@ -24,6 +24,7 @@ Layout = dict[str, tuple[str, str | None]]  # A folder's class and split.
 def folder_source(root: Path) -> Source:
     tree = trees.folder_tree(root)
     if found := _label_tables(tree):
+        _logger.info("The labels of %s come from %s.", root, ", ".join(map(str, found)))
         splits = [split_named(path.stem) or split_named(path.parent.name) for path in found]
         return tables.table_source([root / path for path in found], splits)._replace(location=str(root))
     layout = _read_layout(tree)
@@ -50,12 +51,15 @@ def archive_source(archive: Path) -> Source:
 def _label_tables(tree: trees.Tree) -> list[PurePosixPath]:
     """The tables that label a folder's images, if these do not lie in class folders."""
     folders = {_parent(path) for path in tree.files if tree.is_image(path)}
-    if len(folders) > 1 and not all(split_within(folder.rpartition("/")[2]) for folder in folders):
+    splits = {split_word_in(folder.rpartition("/")[2]) for folder in folders} - {None}
+    if len(folders) > max(1, len(splits)):
         return []
     found = [
         path for path in map(PurePosixPath, tree.files) if path.suffix.lower() in (".csv", ".tsv", ".jsonl")
     ]
-    return [path for path in found if split_named(path.stem) or path.stem.lower() in _TABLE_NAMES]
+    found = [path for path in found if split_named(path.stem) or path.stem.lower() in _TABLE_NAMES]
+    # A competition's test table has no labels. If no table has any, reading one will say so.
+    return [path for path in found if tables.has_labels(tree.root / path)] or found
 
 
 def _entries(tree: trees.Tree, layout: Layout) -> Iterator[Entry]:
@@ -102,12 +106,15 @@ def _read_layout(tree: trees.Tree) -> Layout:
 def _with_plain_split_names(parts: dict[str, list[str]]) -> dict[str, list[str]]:
     """Reads `seg_train/cat` as `train/cat` if `seg_test/cat` is there too, as they are one class.
 
-    Without a shared class, a name such as `festivals` or `train_station` is an ordinary parent.
+    Without a shared class, `train_station` is an ordinary parent. So is `festival`, unless every folder's
+    name contains a split, and they are not all the same one.
     """
+    found = {split_within(path[0]) for path in parts.values() if len(path) > 1}
+    split_of = split_within if None not in found and len(found) > 1 else split_word_in
     plain = {}
     for folder, path in parts.items():
-        if leading := list(itertools.takewhile(split_within, path[:-1])):
-            plain[folder] = [split_within(leading[0]) or "", *path[len(leading) :]]
+        if leading := list(itertools.takewhile(split_of, path[:-1])):
+            plain[folder] = [split_of(leading[0]) or "", *path[len(leading) :]]
     shares_a_class = len({tuple(path[1:]) for path in plain.values()}) < len(plain)
     is_plain = all(split_named(parts[folder][0]) for folder in plain)
     return parts | plain if shares_a_class and not is_plain else parts

@@ -13,8 +13,8 @@ import numpy as np
 import pi_heif
 from PIL import Image, ImageCms, ImageOps, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
-from fewshot_jax.data import depth
 from fewshot_jax.data.dataset import Preprocessing
+from fewshot_jax.data.depth import Depth
 from fewshot_jax.errors import UserError
 
 MAX_FILE_BYTES = 2**30
@@ -26,8 +26,7 @@ _SUFFIXES = (
     ".jxl",  # Pillow can't read it; an error is better than losing it quietly.
 )
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error)
-_WHITE_IS_ZERO = 0
-_SHARE_OF_16_BITS = "fewshot_jax.share_of_16_bits"  # A key of a decoded picture's `info`.
+_BITS = "fewshot_jax.bits"  # A key of a decoded picture's `info`.
 _DRAFT_SIDE = 512  # Large JPEGs decode several times faster at a reduced scale of at least this side.
 _LONGEST_STRIP = 16  # In shorter sides. Enlarging more of a thin picture, only to crop it, could fill memory.
 
@@ -72,11 +71,11 @@ def decode(content: bytes | np.ndarray | Image.Image, name: str) -> Image.Image:
         if isinstance(content, np.ndarray):
             return _from_array(content)
         if isinstance(content, Image.Image):
-            return _to_rgb(ImageOps.exif_transpose(content))
+            return _to_rgb(ImageOps.exif_transpose(content), _white_is_zero(content))
         image = _open(io.BytesIO(content))
         image.draft(None, (_DRAFT_SIDE, _DRAFT_SIDE))
         ImageOps.exif_transpose(image, in_place=True)
-        return _to_rgb(image)
+        return _to_rgb(image, _white_is_zero(image))
     except Image.DecompressionBombError as error:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
         raise UserError(f"{name} has more than {limit:,} pixels; shrink or remove it.") from error
@@ -89,7 +88,8 @@ def decode(content: bytes | np.ndarray | Image.Image, name: str) -> Image.Image:
 
 def preprocess(image: Image.Image, preprocessing: Preprocessing, zoom: float | None = None) -> np.ndarray:
     """Resizes the picture to a square: the preprocessing's crop, else the central 1/`zoom`, else all."""
-    if not preprocessing.fit_depth and (share := image.info.get(_SHARE_OF_16_BITS, 1)) < 1:
+    if 0 < bits_of(image) < preprocessing.least_bits:
+        share = Depth.unsigned(bits_of(image)).white / Depth.unsigned(preprocessing.least_bits).white
         image = image.point(lambda value: round(value * share))
     if preprocessing.channels == 1:
         image = image.convert("L")
@@ -147,28 +147,40 @@ def _why_unreadable(content: bytes) -> str:
     return "is not a readable image; save it as JPEG or PNG"
 
 
+def _white_is_zero(image: Image.Image) -> bool:
+    return getattr(image, "tag_v2", {}).get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
+
+
 def _from_array(pixels: np.ndarray) -> Image.Image:
-    black, white = (0, 255) if pixels.dtype == np.uint8 else depth.value_range(pixels)
-    image = _to_rgb(
-        Image.fromarray(pixels if pixels.dtype == np.uint8 else depth.to_uint8(pixels, black, white))
-    )
-    if pixels.dtype in (np.uint16, np.int32) and black == 0:
-        image.info[_SHARE_OF_16_BITS] = white / 65535
+    if pixels.dtype == np.uint8:
+        return _to_rgb(Image.fromarray(pixels))
+    image = _to_rgb(Image.fromarray((depth := Depth.of(pixels)).to_uint8(pixels)))
+    image.info[_BITS] = depth.bits
     return image
 
 
-def is_deep(image: Image.Image) -> bool:
-    """Whether it has more than 8 bits a pixel, which Pillow's own conversion would clip."""
+def bits_in(content: bytes | np.ndarray | Image.Image, name: str) -> int:
+    """`bits_of` the picture, without decoding a file whose header shows that it has 8."""
+    with contextlib.suppress(Image.DecompressionBombError, *_DECODING_ERRORS):  # `decode` says what is wrong.
+        if isinstance(content, bytes) and not _is_deep(_open(io.BytesIO(content))):
+            return 0
+    return bits_of(decode(content, name))
+
+
+def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
-    if is_deep(image):
-        tags = getattr(image, "tag_v2", {})
+def bits_of(decoded: Image.Image) -> int:
+    """The bits that a deep picture's values needed. It is 0 for an 8-bit file."""
+    return decoded.info.get(_BITS, 0)
+
+
+def _to_rgb(image: Image.Image, white_is_zero: bool = False) -> Image.Image:
+    profile, bits = image.info.get("icc_profile"), bits_of(image)
+    if _is_deep(image):  # Pillow's own conversion clips these at 255, and inverts none.
         image = _from_array(np.asarray(image))
-        if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO:
-            image = ImageOps.invert(image)
+        image, bits = (ImageOps.invert(image), 0) if white_is_zero else (image, bits_of(image))
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -179,7 +191,9 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image = transform.apply(image)
     if image.mode == "CMYK":
         image = image.convert("RGB")
-    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
+    image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
+    image.info[_BITS] = bits
+    return image
 
 
 @functools.lru_cache(maxsize=16)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from fewshot_jax.data import storage
+from fewshot_jax.data import images, storage
 from fewshot_jax.data.dataset import SPLITS
 from fewshot_jax.data.entries import Entry, pixel_digest
 from fewshot_jax.errors import UserError
@@ -27,10 +27,13 @@ class Picture(NamedTuple):
     split: str | None
     digest: int
     side: int  # The shorter one.
+    bits: int = 0
 
 
 def inspect(entry: Entry, image: Image.Image) -> Picture:
-    return Picture(entry.name, entry.label, entry.split, pixel_digest(image), min(image.size))
+    return Picture(
+        entry.name, entry.label, entry.split, pixel_digest(image), min(image.size), images.bits_of(image)
+    )
 
 
 class SplitIndex(NamedTuple):
@@ -53,6 +56,7 @@ class Index:
     edition: str
     common_side: int
     notices: tuple[str, ...] = ()  # Repeated each time the data is opened.
+    bits: int = 0  # Of its deepest picture.
 
     @property
     def fingerprint(self) -> str:
@@ -71,6 +75,7 @@ class Index:
             "edition": self.edition,
             "common_side": self.common_side,
             "notices": self.notices,
+            "bits": self.bits,
             "classes": {
                 name: dict(zip(split.class_names, split.class_sizes.tolist(), strict=True))
                 for name, split in self.splits.items()
@@ -94,7 +99,9 @@ class Index:
             name: SplitIndex(tuple(sizes), np.array(list(sizes.values())), arrays[name])
             for name, sizes in header["classes"].items()
         }
-        return cls(splits, header["edition"], header["common_side"], tuple(header["notices"]))
+        return cls(
+            splits, header["edition"], header["common_side"], tuple(header["notices"]), header.get("bits", 0)
+        )
 
 
 def build_index(
@@ -102,12 +109,14 @@ def build_index(
 ) -> Index:
     digests = collections.defaultdict(list)
     sides: collections.Counter[int] = collections.Counter()
+    bits = 0
     for picture in pictures:
         digests[picture.label].append(picture.digest)
         sides[picture.side] += 1
+        bits = max(bits, picture.bits)
     splits = {}
     for split in SPLITS:
         if names := tuple(sorted(label for label in digests if split_of[label] == split)):
             classes = [np.sort(np.array(digests[name], np.int64)) for name in names]
             splits[split] = SplitIndex(names, np.array([len(c) for c in classes]), np.concatenate(classes))
-    return Index(splits, edition, max(sides, key=lambda side: (sides[side], side)), tuple(notices))
+    return Index(splits, edition, max(sides, key=lambda side: (sides[side], side)), tuple(notices), bits)

@@ -16,7 +16,7 @@ from fewshot_jax.data.entries import Entry, Source, map_images
 from fewshot_jax.data.index import Index, build_index, inspect
 from fewshot_jax.errors import UserError
 
-_INDEXER = 2  # Raise it when the same files would give other classes, splits or pixels.
+_INDEXER = 3  # Raise it when the same files would give other classes, splits or pixels.
 _LISTED_CLASSES = 20
 _logger = logging.getLogger(__name__)
 
@@ -73,6 +73,7 @@ def source_index(name: str, source: Source) -> Index:
 def load_source(name: str, source: Source, preprocessing: Preprocessing) -> Dataset:
     index = source_index(name, source)
     report(name, index)
+    preprocessing = preprocessing.with_bits(index.bits)
     folder = source.cache_dir
 
     def pixels(split: str) -> np.ndarray:

@@ -7,6 +7,7 @@ import functools
 import io
 import itertools
 import json
+import logging
 import os
 import re
 import unicodedata
@@ -20,6 +21,8 @@ from fewshot_jax.data import images, trees
 from fewshot_jax.data.class_split import require_distinct_spellings, split_named
 from fewshot_jax.data.entries import Entry, Source
 from fewshot_jax.errors import UserError
+
+_logger = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 _DELIMITERS = ",;\t|"
@@ -52,12 +55,23 @@ class _Shape(NamedTuple):
     columns: dict[str, int]
 
 
+class _NoLabels(UserError):
+    pass
+
+
+def has_labels(table: Path) -> bool:
+    try:
+        return any(_read(table))
+    except _NoLabels:
+        return False
+
+
 def table_source(tables: Sequence[Path], splits: Sequence[str | None] = ()) -> Source:
     """The images that the tables list. `splits` are those of the tables that have no such column."""
     rows: dict[str, _Row] = {}
     for table, split in itertools.zip_longest(tables, splits):
-        locate, before = _Locator(table.parent), len(rows)
-        for row in _read_lines(table) if table.suffix.lower() == ".jsonl" else _read_rows(table):
+        locate, before = _Locator(table), len(rows)
+        for row in _read(table):
             row = row._replace(split=row.split or split)
             earlier = rows.setdefault(locate(row), row)
             if (earlier.label, earlier.split) != (row.label, row.split):
@@ -78,6 +92,10 @@ def table_source(tables: Sequence[Path], splits: Sequence[str | None] = ()) -> S
 
     location = os.path.commonpath(tables)
     return Source(location, "CSV", trees.signature([*map(str, tables), *rows]), entries)
+
+
+def _read(table: Path) -> Iterator[_Row]:
+    return _read_lines(table) if table.suffix.lower() == ".jsonl" else _read_rows(table)
 
 
 def _read_lines(table: Path) -> Iterator[_Row]:
@@ -125,9 +143,7 @@ def _marked_class(where: str, shape: _Shape, cells: list[str]) -> str:
         if at not in shape.columns.values() and cell not in _UNMARKED
     ]
     if len(marked) != 1 or marked[0][1] not in _MARKED:
-        raise UserError(
-            f"{where} does not mark one class's column with 1; mend it, or head a column `label`."
-        )
+        raise _NoLabels(f"{where} has no label: head a column `label`, or mark one class's column with 1.")
     return marked[0][0]
 
 
@@ -165,19 +181,19 @@ def _find_shape(table: Path, start: str) -> _Shape:
             if repeated := [cells[at] for at in columns.values() if words.count(words[at]) > 1]:
                 raise UserError(f"{table} has two columns named {repeated[0]!r}; rename one.")
             return _Shape(delimiter, line + 1, cells, columns)
-    for line, delimiter, cells in rows:
-        columns = _columns(cells)
-        others = [at for at, cell in enumerate(cells) if cell and at not in columns.values()]
-        if "path" in columns and others and not any(map(images.is_image_name, cells)):
-            # One other column holds the labels. Several are a column for each class.
-            return _Shape(delimiter, line + 1, cells, columns | ({} if others[1:] else {"label": others[0]}))
     for line, delimiter, cells in sorted(rows):
         is_path = [images.is_image_name(cell) for cell in cells]
         if sorted(is_path) == [False, True]:
             return _Shape(delimiter, line, None, {"path": is_path.index(True), "label": is_path.index(False)})
         if len(cells) > 1 and any(is_path):
             break
-    raise UserError(f"Cannot tell the columns of {table} apart; head two of them `path` and `label`.")
+    for line, delimiter, cells in rows:
+        columns = _columns(cells)
+        others = [at for at, cell in enumerate(cells) if cell and at not in columns.values()]
+        if "path" in columns and others and not any(map(images.is_image_name, cells)):
+            # One other column holds the labels. Several are a column for each class.
+            return _Shape(delimiter, line + 1, cells, columns | ({} if others[1:] else {"label": others[0]}))
+    raise _NoLabels(f"Cannot tell the columns of {table} apart; head two of them `path` and `label`.")
 
 
 def _word(heading: str) -> str:
@@ -197,8 +213,9 @@ def _columns(header: list[str]) -> dict[str, int]:
 class _Locator:
     """Finds a row's file from a table's folder or one inside it, whether or not the row gives its suffix."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._listing = folder, functools.cache(_images_by_name)
+    def __init__(self, table: Path) -> None:
+        self._folder, self._namesake = table.parent, table.with_suffix("")
+        self._listing, self._say = functools.cache(_images_by_name), functools.cache(_logger.info)
 
     def __call__(self, row: _Row) -> str:
         written = row.path.replace("\\", "/")
@@ -217,10 +234,13 @@ class _Locator:
             raise UserError(
                 f"{row.where}: there is no file {row.path!r}; give paths relative to {self._folder}."
             )
+        self._say("The images are those in %s.", Path(found[0]).parents[written.count("/")])
         return found[0]
 
     @functools.cached_property
     def _nearby(self) -> list[Path]:
+        if self._namesake.is_dir():  # `train.csv` lists what is in `train`.
+            return [self._namesake]
         return [self._folder, *sorted(self._folder.glob("[!.]*/"))]
 
 

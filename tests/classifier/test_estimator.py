@@ -74,6 +74,18 @@ def test_a_subject_at_one_side_of_a_wide_picture_counts(network):
     assert FewShotClassifier(network).fit(widened(images), labels).score(widened(QUERIES), ANSWERS) == 1
 
 
+def test_scans_are_read_at_the_depth_of_the_examples_in_any_form(network, tmp_path):
+    greys = np.stack([swatch("red", number)[..., 0] // darker for number, darker in enumerate([1, 8, 1, 8])])
+    deep, labels = greys.astype(np.uint16) * 16, ["lit", "dark"]
+    expected = FewShotClassifier(network).fit(greys[:2], labels).predict_proba(greys[2:])
+    FewShotClassifier(network).fit(deep[:2], labels).save(tmp_path / "saved")
+    loaded = FewShotClassifier.load(tmp_path / "saved")
+    for form in (deep[2:], list(map(Image.fromarray, deep[2:])), list(map(encode, deep[2:]))):
+        np.testing.assert_array_equal(loaded.predict_proba(form), expected)
+    negative = encode(~(greys[2].astype(np.uint16) * 257), "TIFF", tiffinfo={262: 0})
+    np.testing.assert_array_equal(loaded.predict_proba([Image.open(io.BytesIO(negative))]), expected[:1])
+
+
 def test_it_works_in_cross_val_score(network):
     images, labels = swatches([8, 8, 8])
     numbers = np.unique(labels, return_inverse=True)[1]
@@ -110,7 +122,7 @@ def test_a_saved_classifier_needs_nothing_else(tmp_path, method):
 
 
 def test_a_newer_or_damaged_file_is_refused(fitted, tmp_path):
-    safetensors.numpy.save_file({}, path := tmp_path / "saved", {"fewshot_jax": json.dumps({"format": 2})})
+    safetensors.numpy.save_file({}, path := tmp_path / "saved", {"fewshot_jax": json.dumps({"format": 99})})
     with refused("newer fewshot-jax"):
         FewShotClassifier.load(path)
     fitted.save(path)
@@ -193,6 +205,7 @@ def test_single_columns_of_paths_and_of_labels_in_bytes_are_fitted_and_saved(net
         (QUERIES[:2], ["a", None], r"labels\[1\] is None"),
         (QUERIES[:3], ["a", "b", np.nan], r"labels\[2\] is nan"),
         (QUERIES[0], ["a", "b"], "even if there is only one"),
+        ([QUERIES[0], io.StringIO()], ["a", "b"], "not an open binary file"),
         ("a.png", ["a", "b"], "list of images"),
         (QUERIES[:2] * 1.0, ["a", "b"], r"images\[0\] is float64 and its values run"),
         ([QUERIES[0], "missing.png"], ["a", "b"], "Cannot read missing.png"),

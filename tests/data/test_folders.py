@@ -82,6 +82,7 @@ def test_ordinary_classification_splits_are_pooled(tmp_path, log):
         ("TrainData", "VALDATA"),
         ("train", "test_images"),
         ("train1", "train2"),
+        ("trainset", "mytestset"),
     ],
 )
 def test_folders_whose_names_contain_a_split_are_pooled(tmp_path, first, second):
@@ -90,7 +91,11 @@ def test_folders_whose_names_contain_a_split_are_pooled(tmp_path, first, second)
 
 
 def test_parents_that_are_no_splits_keep_their_classes_apart(tmp_path):
-    names = [f"{plant}/{state}" for plant in ("apple", "tomato", "carnival") for state in ("healthy", "rot")]
+    names = [
+        f"{plant}/{state}"
+        for plant in ("apple", "festival", "carnival", "intestine")
+        for state in ("healthy", "rot")
+    ]
     names += ["train_station/platform", "festivals/stage"]
     assert sorted(label for _, label in contents(load(tmp_path / "data", class_files(names)))) == sorted(
         names
@@ -103,6 +108,21 @@ def test_content_decides_what_is_an_image(tmp_path, name, log):
     dataset = load(tmp_path / name, odd | {"class00/notes": b"no picture"})
     assert dataset.fingerprint == load(tmp_path / "clean", FILES).fingerprint
     assert "Passed over 1 file(s)" in log()
+
+
+def test_a_dark_scan_stays_dark_among_bright_ones(tmp_path):
+    greys = [pixels("scan", 0)[..., 0] // darker for darker in (1, 8)]
+    files = {f"test/a/{number}.png": encode(grey.astype(np.uint16) * 16) for number, grey in enumerate(greys)}
+    found = load(tmp_path / "data", files).split("test").images[..., 0]
+    np.testing.assert_allclose(sorted(found, key=np.sum, reverse=True), greys, atol=0.01)
+
+
+def test_a_stray_table_does_not_replace_class_folders(tmp_path):
+    files = class_files(["valid_part", "invalid_part"]) | {
+        "metadata.csv": b"file,camera\nvalid_part/0.png,a\n"
+    }
+    dataset = load_dataset(write(tmp_path, files), NATIVE, for_testing=True)
+    assert dataset.class_names("test") == ("invalid_part", "valid_part")
 
 
 def test_a_runs_folder_inside_the_data_is_no_class(tmp_path):

@@ -68,6 +68,15 @@ def test_a_model_that_was_fitted_on_all_16_bits_still_reads_them_so(tmp_path):
     np.testing.assert_array_equal(read_image(tmp_path / "a.png", stored)[..., 0], np.rint(ten_bits / 257))
 
 
+def test_floats_may_overshoot_a_little_but_standardised_ones_are_refused():
+    floats = GREY.astype(np.float32) / 255
+    floats[GREY == 0], floats[GREY == 255] = -0.01, 1.01
+    np.testing.assert_array_equal(decoded(encode(floats, "TIFF")), GREY_RGB)
+    for bad in (2 * floats - 1, floats * np.nan):
+        with refused("x cannot be decoded .*neither from 0 to 1"):
+            decoded(encode(bad, "TIFF"))
+
+
 def test_heic():
     picture = decoded(Path(__file__).with_name("two-bands.heic").read_bytes())
     assert picture.shape == (32, 48, 3)

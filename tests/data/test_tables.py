@@ -55,7 +55,7 @@ def test_spreadsheet_habits_read_as_the_clean_file(root, seed):
     assert_clean(load(root, content.encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252"))))
 
 
-@pytest.mark.parametrize("header", [[], [("Foto", "Art")]])
+@pytest.mark.parametrize("header", [[], [("Foto", "Art")], [("ID", "survey"), ("Foto", "Art")]])
 def test_two_columns_need_no_known_header(root, header):
     assert_clean(load(root, text([*header, *ROWS])))
 
@@ -86,6 +86,13 @@ def test_the_layouts_of_public_datasets_and_labelling_tools(tmp_path, given, tab
     assert "test.csv" not in tables or dataset.class_names("test") == ("A", "a")
 
 
+def test_a_competitions_folder_with_ids_that_start_again_and_an_unlabelled_table(tmp_path):
+    files = {f"train/{stem}.png": content for stem, _, content in FLAT} | {"test/0-0.png": FLAT[5][2]}
+    tables = {"train.csv": text([("id", "label"), *(row[:2] for row in FLAT)]), "test.csv": "id\n0-0\n"}
+    write(tmp_path, files | {name: content.encode() for name, content in tables.items()})
+    assert_clean(load_dataset(tmp_path, Preprocessing(16)))
+
+
 def test_an_id_that_names_two_files_is_refused(tmp_path):
     write(tmp_path, {"train/7.png": b"", "test/7.jpg": b""})
     with refused("'7' may be .*test/7.jpg or .*train/7.png"):
@@ -105,7 +112,7 @@ def test_split_column(root):
         ("a,b,c\n{0},x,y\n", "head two of them"),
         ("path,split\n{0},train\n{1},test\n", "splits but no labels"),
         ("{0},train\n{1},Validation\n", "splits but no labels"),
-        ("path,cat,dog\n{0},1,1\n", "line 2 does not mark one class"),
+        ("path,cat,dog\n{0},1,1\n", "line 2 has no label.* mark one class"),
         ("path,width,height\n{0},16,16\n", "head a column `label`"),
         ("path,label\n", "lists no images"),
         ("path,label,label\n", "two columns named 'label'"),

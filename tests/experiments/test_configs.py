@@ -161,7 +161,7 @@ def test_a_workdir_continues_its_own_run_and_refuses_any_other(tmp_path, monkeyp
             Experiment(other).run(workdir)
     assert contents(workdir) == before
 
-    (workdir / "config.json").write_text(json.dumps({"format": 2}))
+    (workdir / "config.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UserError, match="newer fewshot-jax"):
         Model.load(workdir)
     (workdir / "config.json").write_text('{"someone": "else"}')

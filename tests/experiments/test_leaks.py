@@ -17,7 +17,7 @@ from tests.experiments.test_configs import TINY, config
 NATIVE = Preprocessing(16)
 OWN = class_files("abc", 4, "train/") | class_files("de", 4, "val/")
 CLEAN = class_files("xyz", 4, "test/")
-RENAMED = {f"test/renamed/{number}.png": OWN[f"train/b/{number}.png"] for number in range(2)}
+RENAMED = {f"test/renamed/{number}.png": OWN[f"val/e/{number}.png"] for number in range(2)}
 LEAKY = (
     CLEAN
     | {
