@@ -21,7 +21,7 @@ KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36), "MAL
 _SECONDS_PER_TURN = 0.5
 _HOPELESS = 1.4  # A tuned form this much slower than the best gets no more turns.
 # Rounding flips a few ReLUs and pooling winners, and each inner step magnifies that.
-_LOSS_TOLERANCE, _GRADIENT_TOLERANCE = 5e-3, 0.1
+_LOSS_TOLERANCE, _GRADIENT_TOLERANCE = {"cpu": 5e-3, "gpu": 2e-2}, 0.1  # A GPU rounds to TF32.
 
 
 class _Worker:
@@ -93,7 +93,7 @@ def _check(case: Case, workers: dict[str, _Worker], folder: Path) -> dict[str, f
         )
     differences = {form: disagreement(workers["jax"].found, worker.found) for form, worker in workers.items()}
     found = {f"{what}_difference": value for what, value in differences["stock"].items()}
-    agree = all(each["loss"] < _LOSS_TOLERANCE for each in differences.values())
+    agree = all(each["loss"] < _LOSS_TOLERANCE[workers["jax"].device] for each in differences.values())
     if max(each.get("gradient", 0) for each in differences.values()) > _GRADIENT_TOLERANCE:
         # Either float32 cannot do better here, or a side is wrong. float64 tells which.
         exact = _Worker(case, "float64", folder)

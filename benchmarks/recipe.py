@@ -1,23 +1,18 @@
-"""Chooses the conv4 recipe for miniImageNet, and NP-MAML's form on its backbone, on validation classes.
+"""Chooses the conv4 recipe for miniImageNet on validation classes. Repeat the command to go on.
 
-python -m benchmarks.recipe --workdir=runs/recipe --output=results/recipe.csv
-
-It takes about 120,000 steps at 84 pixels. Repeat the command to go on.
-Only the chosen runs meet test classes.
+python -m benchmarks.recipe --workdir=runs/recipe --output=results/recipe.csv    # 110,000 steps at 84 pixels
 """
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from absl import flags
 
 from experiments.command import run
 from experiments.outputs import output_path, write_csv
-from experiments.paper.design import FC100, MINI
+from experiments.paper.design import MINI
 from fewshot_jax.build import build_learner
 from fewshot_jax.config import Settings, base_config
-from fewshot_jax.methods.composed import NORMS
 from fewshot_jax.runtime import tune_process
 from fewshot_jax.study import Cell, Store, Trial, run_trials
 
@@ -66,29 +61,14 @@ _SECOND_STAGES: dict[str, tuple[str, Settings]] = {
     "meta_qda": ("meta_qda", {"train.learning_rate": 1e-3}),
     "meta_qda-body": ("meta_qda", {"method.fixed_body": False}),
 }
-_LEARNED = {"method.rates": "tensor", "method.rate": 0.05}
-_CROSS_ENTROPY = _LEARNED | {"method.inner_loss": "cross_entropy"}
-_FORMS: dict[str, dict[str, Settings]] = {
-    "running": {
-        "repulsion": _LEARNED,
-        "cross_entropy": _CROSS_ENTROPY,
-        "repulsion-penult": _LEARNED | {"method.adapts": "penult", "method.prototypes": "after"},
-    },
-    "support": {"repulsion": _LEARNED},
-    "batch": {"paper": {}, "repulsion": _LEARNED},
-}
 
 
 def stages(folder: Path) -> Iterator[list[Trial]]:
     """Each stage's runs. Finish them before taking the next stage, which depends on their scores."""
 
     def merit(trial: Trial) -> float:
-        store, steps = Store(folder), build_learner(trial.config).steps
-        found = [store.estimate([trial], cell) for cell in trial.cells if cell.steps == steps]
+        found = [Store(folder).estimate([trial], cell) for cell in trial.cells]
         return sum(each.mean for each in found if each)
-
-    def start(trial: Trial) -> Settings:
-        return {"pretrain.workdir": str(Store(folder).workdir(trial).path)}
 
     plain = _trial("classifier", "simple_shot", 10_000, _CLASSIFIER)
     changed = {
@@ -103,46 +83,21 @@ def stages(folder: Path) -> Iterator[list[Trial]]:
     yield [long]
 
     first = max([plain, *changed.values(), long], key=merit)
-    seconds = [
-        _trial(name, method, 4000, {**_EPISODES, **start(first), **settings})
+    start = {"pretrain.workdir": str(Store(folder).workdir(first).path)}
+    yield [
+        _trial(name, method, 4000, {**_EPISODES, **start, **settings})
         for name, (method, settings) in _SECOND_STAGES.items()
     ]
-    yield seconds
-
-    recipe = max(seconds, key=merit)
-    forms, baselines = {}, []
-    for norm in NORMS:
-        shared = {**start(recipe), "model.norm": norm, "train.learning_rate": 3e-4}
-        baselines.append(
-            _trial(f"protonet-{norm}", "protonet", 2000, shared | {"method.squared": False}, (1,))
-        )
-        forms[norm] = [
-            _trial(f"npmaml-{norm}-{name}", "npmaml", 2000, {**shared, **settings}, (1,))
-            for name, settings in _FORMS[norm].items()
-        ]
-    yield [*baselines, *itertools.chain(*forms.values())]
-
-    yield [
-        _on_test(trial) for trial in (recipe, *baselines, *(max(each, key=merit) for each in forms.values()))
-    ]
 
 
-def _trial(name: str, method: str, steps: int, settings: Settings, shots: Iterable[int] = (1, 5)) -> Trial:
+def _trial(name: str, method: str, steps: int, settings: Settings) -> Trial:
     config = base_config(method)
     length = {"train.steps": steps, "train.decay_steps": steps, "train.checkpoint_every": steps // 4}
     config.update_from_flattened_dict({**_SHARED, **length, **settings})
-    learner = build_learner(config)
-    cells = [
-        Cell(MINI, "val", 5, count, learner.head.name, inner_steps, _QUERIES, _TASKS)
-        for count in shots
-        for inner_steps in sorted({0, learner.steps})
-    ]
-    return Trial(name, config, tuple(cells))
-
-
-def _on_test(trial: Trial) -> Trial:
-    cells = [cell._replace(dataset=name, split="test") for name in (MINI, FC100) for cell in trial.cells]
-    return Trial(trial.name, trial.config, tuple(cells))
+    head = build_learner(config).head.name
+    return Trial(
+        name, config, tuple(Cell(MINI, "val", 5, shots, head, 0, _QUERIES, _TASKS) for shots in (1, 5))
+    )
 
 
 def main(argv: list[str]) -> None:
@@ -153,9 +108,7 @@ def main(argv: list[str]) -> None:
         run_trials(store, trials)
         for trial, cell in [(each, cell) for each in trials for cell in each.cells]:
             if found := store.estimate([trial], cell):
-                settings = {
-                    key: getattr(cell, key) for key in ("dataset", "split", "shots", "steps", "tasks")
-                }
+                settings = {key: getattr(cell, key) for key in ("dataset", "split", "shots", "tasks")}
                 figures = {"accuracy": f"{found.mean:.2f}", "ci95": f"{found.ci95:.2f}"}
                 rows.append({"run": trial.name, "train_steps": trial.config.train.steps} | settings | figures)
         write_csv(output, list(rows[0]), (row.values() for row in rows))

@@ -22,9 +22,11 @@ class TorchSide(Side):
         self.dtype = torch.float64 if form == "float64" else torch.float32
         arrays = dict(np.load(shared))
         self.first_rows = [self._indices(arrays.pop(part)) for part in ("support", "query")]
+        weights = {name: to_torch(array).to(self.device, self.dtype) for name, array in arrays.items()}
+        self.channels_first = (self.platform, form) == ("gpu", "vmap")  # It cannot run in the other layout.
         self.weights = {
-            name: torch.nn.Parameter(to_torch(array).to(self.device, self.dtype))
-            for name, array in arrays.items()
+            name: torch.nn.Parameter(weight.contiguous() if self.channels_first else weight)
+            for name, weight in weights.items()
         }
         self.is_graph = self.platform == "gpu" and form in TUNED_FORMS["gpu"]
         torch.backends.cudnn.benchmark = self.is_graph
@@ -86,11 +88,15 @@ class TorchSide(Side):
     def _indices(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(rows).long().to(self.device)
 
+    def _images(self, rows: Tensor) -> Tensor:
+        images = self.images[rows].to(self.dtype) / 255
+        return images.movedim(-1, -3).contiguous().movedim(-3, -1) if self.channels_first else images
+
     def _solve(self, support_rows: Tensor, query_rows: Tensor) -> Tensor:
         training, weights = self.case.work == "train", list(self.weights.values())
 
         def solve(loss_fn: Callable[..., Tensor], *rows: Tensor) -> tuple[Tensor, ...]:
-            loss = loss_fn(*(self.images[part].to(self.dtype) / 255 for part in rows)).mean()
+            loss = loss_fn(*map(self._images, rows)).mean()
             return loss.detach(), *(torch.autograd.grad(loss, weights) if training else ())
 
         if self.form == "vmap":

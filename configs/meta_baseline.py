@@ -1,7 +1,7 @@
 """Meta-Baseline: a classifier of all training classes goes on as a cosine ProtoNet.
 
 `:cifar` is the second run of the strongest conv4 recipe. The first is `simple_shot.py:cifar`, with
-`--workdir=runs/cifar-classes`.
+`--workdir=runs/cifar-classes`. `:mini` likewise follows `simple_shot.py:mini` in `runs/mini-classes`.
 """
 
 from ml_collections import ConfigDict
@@ -21,6 +21,20 @@ _CIFAR = {
     "pretrain.workdir": "runs/cifar-classes",
     "eval.validation_tasks": 100,
 }
+_MINI = {
+    **_CIFAR,
+    "data.name": "mini_imagenet",
+    "augment.crop": True,
+    "task.ways": 16,
+    "task.shots": 1,
+    "task.queries": 7,
+    "train.tasks_per_batch": 1,
+    "train.steps": 4000,
+    "train.decay_steps": 4000,
+    "train.checkpoint_every": 1000,
+    "train.log_every": 250,
+    "pretrain.workdir": "runs/mini-classes",
+}
 
 
 def get_config(preset: str = "") -> ConfigDict:
@@ -30,4 +44,5 @@ def get_config(preset: str = "") -> ConfigDict:
         default=PRETRAINED,
         paper={**PRETRAINED_PAPER, "train.optimizer": "momentum", "train.weight_decay": 5e-4},
         cifar=_CIFAR,
+        mini=_MINI,
     )

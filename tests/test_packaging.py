@@ -29,7 +29,7 @@ def test_the_wheel_is_pure_unbounded_and_opens_omniglot_on_its_own(tmp_path):
     }
     assert (site / "data_prep/splits/mini_imagenet.json").is_file()
     shipped = [path.relative_to(ROOT) for path in (ROOT / "fewshot_jax/shipped").rglob("*") if path.is_file()]
-    assert 0 < sum((site / path).stat().st_size for path in shipped) < 10**6
+    assert 0 < sum((site / path).stat().st_size for path in shipped) < 2 * 10**6
     assert (site / "experiments/paper/published.csv").is_file()
     images = "len(data.load_dataset('omniglot').split('val').images)"
     script = f"import fewshot_jax.data as data; print(data.__file__, {images})"

@@ -15,7 +15,7 @@ SMALLEST_IMAGE = 16
 
 
 class PlainBlock(nn.Module):
-    """The textbook block: the reference for the tuned one, and the default on accelerators."""
+    """The textbook block: the reference for the tuned one, and the default on a TPU."""
 
     filters: int
     dtype: DTypeLike | None = None
@@ -80,12 +80,12 @@ def conv4(
 
     Args:
         filters: Channels of every block.
-        tuned: Whether to take the tuned path, and not the textbook one. By default only CPUs do.
+        tuned: Whether to take the tuned path, and not the textbook one. By default CPUs and GPUs do.
         dtype: A lower precision for the convolutions' operands, such as `jnp.bfloat16`.
         pools: How many blocks, from the first, halve their maps. The others keep full precision.
     """
     if tuned is None:
-        tuned = jax.default_backend() == "cpu"
+        tuned = jax.default_backend() in ("cpu", "gpu")
     return Backbone.of(
         early=ConvBlocks((1, 2, 3), filters, tuned, dtype, pools),
         penult=ConvBlocks((4,), filters, tuned, dtype, pools),

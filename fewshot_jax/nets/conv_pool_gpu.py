@@ -13,9 +13,13 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from fewshot_jax.nets.conv_pool import Deferred
+from fewshot_jax.nets.convolution import windows
 from fewshot_jax.nets.norm import Moments
 
 _IMAGE_CHANNELS = 4  # Up to here, patches are far smaller than the maps that they give.
+# Up to here, convolutions are matrix products. Under `vmap`, the kernel's gradient in an inner step would
+# otherwise be a grouped convolution with a window as large as the maps, at which cuDNN is slow.
+_FEW_IMAGES = 25
 
 
 @functools.partial(jax.jit, static_argnames=("measure", "dtype"))
@@ -41,10 +45,12 @@ def _by_maps(
     images: jax.Array, kernel: jax.Array, count: jax.Array | int, dtype: DTypeLike
 ) -> tuple[jax.Array, Moments]:
     _, height, width, _ = images.shape
-    layout = ("NHWC", "HWIO", "NHWC")
-    maps = jax.lax.conv_general_dilated(
-        images.astype(dtype), kernel.astype(dtype), (1, 1), "SAME", dimension_numbers=layout
-    )
+    images, weights = images.astype(dtype), kernel.astype(dtype)
+    if len(images) <= _FEW_IMAGES:
+        maps = jnp.concatenate(windows(images, 3, 1), axis=-1) @ weights.reshape(-1, kernel.shape[-1])
+    else:
+        layout = ("NHWC", "HWIO", "NHWC")
+        maps = jax.lax.conv_general_dilated(images, weights, (1, 1), "SAME", dimension_numbers=layout)
     exact, positions = maps.astype(kernel.dtype), count * height * width
     mean, square = (each.sum((0, 1, 2)) / positions for each in (exact, jnp.square(exact)))
     whole = maps[:, : height - height % 2, : width - width % 2]

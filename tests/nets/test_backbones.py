@@ -121,7 +121,7 @@ def test_bad_networks_are_refused(tmp_path):
 def test_a_description_survives_json(tmp_path):
     network = hub.describe(str(tiny_dinov2(tmp_path)))
     assert type(network).from_json(json.loads(json.dumps(network.to_json()))) == network
-    assert dataclasses.astuple(network.preprocessing) == (28, 3, False, 0.875, "bicubic")
+    assert dataclasses.astuple(network.preprocessing) == (28, 3, False, 0.875, "bicubic", 8)
 
 
 def test_evolution_strategies_leave_frozen_weights_alone():

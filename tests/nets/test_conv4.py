@@ -110,5 +110,5 @@ def test_full_size_features_are_near_float64s(backend, dtype, tolerance):
         assert_close(actual, jax.jit(conv4(tuned=False).measure)(*wide, None)[0], tolerance)
 
 
-def test_a_cpu_takes_the_tuned_path_by_default():
+def test_the_tuned_path_is_the_default(backend):
     assert conv4() == conv4(tuned=True) != conv4(tuned=False)

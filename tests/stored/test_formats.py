@@ -37,7 +37,7 @@ def test_a_workdir_of_format_1_scores_as_it_did_and_its_command_resumes_it(tmp_p
     ]
 
 
-@pytest.mark.parametrize(("steps", "preset"), [(2000, "best"), (4500, "paper")])
+@pytest.mark.parametrize(("steps", "preset"), [(2000, "best"), (4500, "paper"), (29000, "paper")])
 def test_a_shipped_model_opens_by_name_and_has_the_steps_that_its_name_says(steps, preset):
     model = Model.load(f"npmaml-mini-imagenet-{steps}-steps")
     assert (model.step, model.learner.transductive) == (steps, preset == "paper")
@@ -72,3 +72,9 @@ def test_scores_of_format_1_are_read(stored):
     cell = Cell("omniglot", "test", 5, 1, "prototype", 0, queries=2, tasks=4)
     store, trial = Store(stored / "study"), Trial("small", config("protonet.py"), (cell,))
     assert store.estimate([trial], cell).per_task.tolist() == [25, 50, 75, 100]
+
+
+def test_the_shipped_recipe_is_its_preset():
+    shipped, preset = Model.load("meta-baseline-mini-imagenet").config, config("meta_baseline.py:mini")
+    preset.pretrain.workdir = shipped.pretrain.workdir
+    assert shipped.to_dict() == preset.to_dict()
