@@ -1,12 +1,15 @@
-"""Writes the docs' marked tables from results/: python -m benchmarks.tables"""
+"""Writes the docs' marked tables, and the paper's learning curves, from results/: python -m benchmarks.tables"""
 
 import csv
+import json
 import statistics
 from pathlib import Path
 
-from benchmarks.report import with_table
+from matplotlib.figure import Figure
+
+from benchmarks import report
 from experiments.paper.design import FC100, MINI, published
-from experiments.report import table
+from experiments.report import MISSING, table
 
 ROOT = Path(__file__).parents[1]
 
@@ -46,13 +49,15 @@ def pages() -> dict[Path, str]:
             "confidence": _confidence(),
             "safeguards": _safeguards(),
         },
-        "paper.md": {"shortened": _beside_the_paper("paper_5000_steps")},
+        "paper.md": {"results": _beside_the_paper()},
+        "leaderboard.md": {"recipe": _recipe(), "candidates": _candidates()},
+        "speed.md": {"gpu": report.table("gpu", report.read_rows(ROOT / "results/speed-gpu.csv"))},
     }
     texts = {}
     for name, marked in tables.items():
         text = (page := ROOT / "docs" / name).read_text(encoding="utf-8")
         for mark, markdown in marked.items():
-            text = with_table(text, mark, markdown)
+            text = report.with_table(text, mark, markdown)
         texts[page] = text
     return texts
 
@@ -114,13 +119,14 @@ def _safeguards() -> str:
     )
 
 
-def _beside_the_paper(name: str) -> str:
+def _beside_the_paper() -> str:
     def cell(rows: list[Row], method: str, steps: str, dataset: str) -> str:
         columns = ("method", "test_steps", "dataset", "train_shots", "test_shots", "test_ways")
         wanted = (method, steps, dataset, "1", "1", "5")
-        return _accuracy(next(row for row in rows if tuple(row[column] for column in columns) == wanted))
+        found = (_accuracy(row) for row in rows if tuple(row[column] for column in columns) == wanted)
+        return next(found, MISSING)
 
-    sides = (_read(name), published())
+    sides = (_read("paper"), published())
     lines = (
         [label, *(cell(rows, *key, dataset) for dataset in (MINI, FC100) for rows in sides)]
         for label, key in _PAPER_ROWS.items()
@@ -128,6 +134,38 @@ def _beside_the_paper(name: str) -> str:
     return table(["", _NAMES[MINI], "The paper", _NAMES[FC100], "The paper"], lines)
 
 
+def _recipe() -> str:
+    ours = [_accuracy(row) for row in _read("recipe-test")]
+    [theirs] = (row for row in _read("published") if row["method"] == "meta_qda")
+    rows = [["The recipe", *ours], ["MetaQDA, published", theirs["one_shot"], theirs["five_shot"]]]
+    return table(["", "1 shot", "5 shots"], rows)
+
+
+def _candidates() -> str:
+    rows = _read("recipe")
+    lines = (
+        [f"`{one['run']}`", f"{int(one['train_steps']):,}", _accuracy(one), _accuracy(five)]
+        for one, five in zip(rows[::2], rows[1::2], strict=True)
+    )
+    return table(["Candidate", "Steps", "1 shot", "5 shots"], lines)
+
+
+def _learning_curves() -> Figure:
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for colour, (method, name) in enumerate({"npmaml": "NP-MAML", "protonet": "ProtoNet"}.items()):
+        lines = (ROOT / f"results/paper-run/paper/metrics/{method}-1shot.jsonl").read_text().splitlines()
+        rows = list(map(json.loads, lines))
+        for key, label, alpha in (("accuracy", "training", 0.3), ("val_accuracy", "validation", 1)):
+            steps, values = zip(*((row["step"], 100 * row[key]) for row in rows if key in row), strict=True)
+            axes.plot(steps, values, color=f"C{colour}", alpha=alpha, label=f"{name}, {label}")
+    axes.set(xlabel="Step", ylabel="Accuracy, %")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    return figure
+
+
 if __name__ == "__main__":
+    _learning_curves().savefig(ROOT / "docs/paper-curves.png", dpi=100)
     for page, text in pages().items():
         page.write_text(text, encoding="utf-8")
