@@ -1,4 +1,4 @@
-"""Writes the docs' marked tables, and the paper's learning curves, from results/: python -m benchmarks.tables"""
+"""Writes the docs' marked tables and learning curves from results/: python -m benchmarks.tables"""
 
 import csv
 import json

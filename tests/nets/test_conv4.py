@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from fewshot_jax.nets import conv4, conv_pool, winograd
+from fewshot_jax.nets import conv4, conv_pool, conv_pool_gpu, winograd
 from fewshot_jax.nets.backbone import Backbone
 from fewshot_jax.nets.conv4 import ConvBlocks
 from tests.toys import KEY, assert_close
@@ -36,8 +36,10 @@ def small_groups(monkeypatch):
     monkeypatch.setattr(conv_pool, "_UNGROUPED_POSITIONS", 150)
     monkeypatch.setattr(conv_pool, "_WINOGRAD_CHANNELS", 4)
     monkeypatch.setattr(conv_pool, "_WINOGRAD_POSITIONS", 100)
+    monkeypatch.setattr(conv_pool_gpu, "_FEW_IMAGES", 5)
     yield
     conv_pool.conv_pool.clear_cache()
+    conv_pool_gpu.conv_pool.clear_cache()
 
 
 @pytest.fixture(params=["cpu", "gpu"])
