@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from fewshot_jax.errors import UserError
 from fewshot_jax.heads.base import Head, Tuned
 from fewshot_jax.task import Examples
 
@@ -32,11 +33,24 @@ def _root(squares: jax.Array, at_zero: float = 0) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class Prototypes(Head):
-    """Logits are negative distances to the class means (Snell et al., 2017)."""
+    """Logits are negative distances to the class means (Snell et al., 2017).
+
+    Attributes:
+        length: If above 0, every feature is first scaled to this length.
+    """
 
     name = "prototype"
     squared: bool = True
     stop_gradient: bool = False
+    length: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not self.length >= 0:
+            raise UserError(f"The features' length is {self.length}, but must be 0 or more.")
+
+    def read(self, outputs: jax.Array) -> jax.Array:
+        features = super().read(outputs)
+        return self.length * unit(features) if self.length else features
 
     def fit(self, weights: Any, support: Examples) -> jax.Array:
         means = class_means(support)

@@ -43,9 +43,11 @@ boil4 = functools.partial(boil, adapts=("penult",))
 unicorn_maml = maml_with(inner.SGD, heads.SharedVector(), first_order=True)
 
 
-def protonet(backbone: Backbone, norm: str = "support", *, squared: bool = True) -> Composed:
+def protonet(
+    backbone: Backbone, norm: str = "support", *, squared: bool = True, length: float = 0.0
+) -> Composed:
     """Prototypical networks (Snell et al., 2017): the nearest class mean, with no inner loop."""
-    return Composed(backbone, heads.Prototypes(squared), norm=norm)
+    return Composed(backbone, heads.Prototypes(squared, length=length), norm=norm)
 
 
 def npmaml(
@@ -65,6 +67,7 @@ def npmaml(
     inner_loss: str = "repulsion",
     rates: str = "fixed",
     radius: float = 0.0,
+    length: float = 0.0,
 ) -> Composed:
     """NP-MAML: a step that pushes the classes apart (Eq. 12), then the nearest prototype (Eq. 11).
 
@@ -80,6 +83,7 @@ def npmaml(
         inner_loss: Eq. 12's `repulsion`, or the support set's `cross_entropy` under Eq. 11.
         rates: The rate is `fixed`, or is learned for `all` weights, each `tensor` or each `weight`.
         radius: If above 0, the step is no longer than a learned radius that starts at this.
+        length: If above 0, both equations see the features scaled to this length.
     """
     require_choice("method.inner_loss", inner_loss, ("repulsion", "cross_entropy"))
     require_choice("method.rates", rates, ("fixed", "all", "tensor", "weight"))
@@ -97,7 +101,7 @@ def npmaml(
     update = inner.SGD(rate) if rates == "fixed" else inner.LearnedRates(rate, rates)
     return Composed(
         backbone,
-        heads.Prototypes(squared, stop_gradient=stop_gradient in ("outer", "both")),
+        heads.Prototypes(squared, stop_gradient=stop_gradient in ("outer", "both"), length=length),
         adapts,
         inner.InnerLoop(steps, inner.Bounded(update, radius) if radius else update),
         repulsion if inner_loss == "repulsion" else inner.prediction_error,
