@@ -6,7 +6,7 @@ from pathlib import Path
 from experiments.leaderboard.design import default_config
 from experiments.report import MISSING, table
 from fewshot_jax import inner
-from fewshot_jax.build import build_learner
+from fewshot_jax.config.build import build_learner
 from fewshot_jax.methods import METHODS, Composed
 
 ROOT = Path(__file__).parents[1]

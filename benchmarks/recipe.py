@@ -11,8 +11,8 @@ from absl import flags
 from experiments.command import run
 from experiments.outputs import output_path, write_csv
 from experiments.paper.design import MINI
-from fewshot_jax.build import build_learner
 from fewshot_jax.config import Settings, base_config
+from fewshot_jax.config.build import build_learner
 from fewshot_jax.runtime import tune_process
 from fewshot_jax.study import Cell, Store, Trial, run_trials
 

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from absl import flags
 
 from experiments.command import run
-from experiments.outputs import output_path, write_csv
 from experiments.paper.design import MINI
 from fewshot_jax.config import Settings, base_config
 from fewshot_jax.runtime import tune_process
@@ -36,9 +35,10 @@ _SHARED = {
 }
 _SCALED = {"method.length": 10.0}
 _SUPPORT = {"model.norm": "support"}
+_MIRROR = {"model.mirror": True}
 _PENULT = {**_SCALED, "method.adapts": "penult"}
 _FORMS: dict[str, dict[str, Settings]] = {
-    "protonet": {"scaled": _SCALED, "plain": {}, "support": _SCALED | _SUPPORT},
+    "protonet": {"scaled": _SCALED, "plain": {}, "support": _SCALED | _SUPPORT, "mirror": _SCALED | _MIRROR},
     "npmaml": {
         "penult-0.3": {**_PENULT, "method.radius": 0.3},
         "penult-1": {**_PENULT, "method.radius": 1.0},
@@ -47,6 +47,10 @@ _FORMS: dict[str, dict[str, Settings]] = {
         "body-0.1": {**_SCALED, "method.radius": 0.1},
         "plain": {"method.adapts": "penult", "method.radius": 0.3},
         "support": {**_SCALED, **_SUPPORT, "method.radius": 0.3},
+        "penult-0.03": {**_PENULT, "method.radius": 0.03},
+        "norms": {**_SCALED, "method.adapts": "*/scale,*/shift", "method.radius": 0.05},
+        "learned": {**_PENULT, "method.rates": "weight", "method.rate": 0.001, "method.radius": 0.3},
+        "penult-0.03-mirror": {**_PENULT, **_MIRROR, "method.radius": 0.03},
     },
 }
 

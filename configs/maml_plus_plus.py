@@ -18,6 +18,8 @@ def get_config(preset: str = "") -> ConfigDict:
         },
         paper={
             **MAML_PAPER,
+            "method.every_step_for": 5000,
+            "method.first_order_for": 25_000,
             "model.filters": 48,
             "train.steps": 75_000,
             "train.tasks_per_batch": 2,

@@ -2,13 +2,13 @@
 
 from ml_collections import ConfigDict
 
-from fewshot_jax.config import BY_CLASSES, BY_CLASSES_PAPER, PRETRAINED, PRETRAINED_PAPER, base_config
+from fewshot_jax.config import BY_CLASSES_PAPER, PRETRAINED_BY_CLASSES, PRETRAINED_PAPER, base_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
     return base_config(
         "rfs",
         preset,
-        default={**BY_CLASSES, **PRETRAINED, "train.decay_steps": 1000, "classes.distil": 0.5},
+        default={**PRETRAINED_BY_CLASSES, "classes.distil": 0.5},
         paper={**BY_CLASSES_PAPER, **PRETRAINED_PAPER, "classes.distil": 0.5},
     )

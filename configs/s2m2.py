@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from fewshot_jax.config import BY_CLASSES, BY_CLASSES_PAPER, PRETRAINED, PRETRAINED_PAPER, base_config
+from fewshot_jax.config import BY_CLASSES_PAPER, PRETRAINED_BY_CLASSES, PRETRAINED_PAPER, base_config
 
 _OBJECTIVE = {"classes.cosine": 10.0, "classes.rotation": 1.0, "classes.mixup": 1.0}
 
@@ -11,6 +11,6 @@ def get_config(preset: str = "") -> ConfigDict:
     return base_config(
         "s2m2",
         preset,
-        default={**BY_CLASSES, **PRETRAINED, **_OBJECTIVE, "train.decay_steps": 1000},
+        default={**PRETRAINED_BY_CLASSES, **_OBJECTIVE},
         paper={**BY_CLASSES_PAPER, **PRETRAINED_PAPER, **_OBJECTIVE, "classes.mixup": 2.0},
     )

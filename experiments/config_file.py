@@ -8,9 +8,9 @@ import runpy
 from pathlib import Path
 
 from absl import flags
-from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict, config_flags
 
+from fewshot_jax.config import history
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.methods import METHODS
 
@@ -44,12 +44,12 @@ def _find(path: Path) -> Path:
 
 
 def override(config: ConfigDict, overrides: list[str]) -> None:
-    keys = list(flatten_dict(config.to_dict(), sep="."))
-    for each in overrides:
-        if (match := re.match(r"--?(?:no)?config\.([^=]*)", each)) and match[1] not in keys:
-            close = difflib.get_close_matches(match[1], keys, n=1)
+    keys = list(history.flat(config))
+    for key in overridden(overrides):
+        if key not in keys:
+            close = difflib.get_close_matches(key, keys, n=1)
             remedy = f"did you mean {close[0]}?" if close else f"choose from {', '.join(keys)}."
-            raise UserError(f"Unknown config key {match[1]!r}: {remedy}")
+            raise UserError(f"Unknown config key {key!r}: {remedy}")
     values, argv = flags.FlagValues(), ["", *overrides]
     config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
     try:
@@ -58,3 +58,9 @@ def override(config: ConfigDict, overrides: list[str]) -> None:
         raise UserError(f"{error} (see --help)") from error
     if rest:
         raise UserError(f"{rest[0]!r} is not a flag: write --name=value (see --help).")
+    history.record(config, overridden(overrides), history.Origin({}, is_chosen=True))
+
+
+def overridden(overrides: list[str]) -> list[str]:
+    """The keys that the flags name."""
+    return [match[1] for each in overrides if (match := re.match(r"--?(?:no)?config\.([^=]*)", each))]

@@ -16,9 +16,8 @@ from experiments.command import run
 from experiments.contact_sheet import Row
 from experiments.outputs import output_path, write_csv
 from fewshot_jax import model
-from fewshot_jax.classifier import pictures
 from fewshot_jax.classifier.estimator import FewShotClassifier
-from fewshot_jax.data import folders, images, tables, trees
+from fewshot_jax.data import folders, tables, trees
 from fewshot_jax.data.entries import Entry
 from fewshot_jax.errors import UserError
 from fewshot_jax.paths import user_path
@@ -72,7 +71,7 @@ def main(argv: list[str]) -> None:
         classifier.save(save)
         logger.info("Saved the classifier as %s.", save)
     if output:
-        rows = _label(classifier, paths, support, output)
+        rows = _label(classifier, paths, output)
         if report:
             examples = [(entry.name, entry.label) for entry in support]
             contact_sheet.write(report, list(map(str, classifier.classes_)), rows, examples, findings)
@@ -103,7 +102,7 @@ def _support(path: Path) -> list[Entry]:
     return support
 
 
-def _label(classifier: FewShotClassifier, paths: list[str], support: list[Entry], output: Path) -> list[Row]:
+def _label(classifier: FewShotClassifier, paths: list[str], output: Path) -> list[Row]:
     rows: list[Row] = []
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -111,21 +110,22 @@ def _label(classifier: FewShotClassifier, paths: list[str], support: list[Entry]
             rows.append(_row(path, probabilities, classifier))
     except KeyboardInterrupt:
         if rows:
-            _write(rows, support, outputs.unfinished(output))
+            _write(rows, classifier, outputs.unfinished(output))
         raise
     if all(row.confidence is None for row in rows):
         raise UserError(f"None of the {len(rows)} image(s) can be read, so {output} was not written.")
-    _write(rows, support, output)
+    _write(rows, classifier, output)
     return rows
 
 
-def _write(rows: list[Row], support: list[Entry], output: Path) -> None:
+def _write(rows: list[Row], classifier: FewShotClassifier, output: Path) -> None:
     columns = {
         "path": [row.path for row in rows],
         "label": [row.label for row in rows],
         "confidence": ["" if row.confidence is None else f"{row.confidence:.4f}" for row in rows],
     }
-    if any(given := _given_labels(rows, support)):
+    given = ["" if each is None else str(each) for each in classifier.example_labels(columns["path"])]
+    if any(given):
         columns["example"] = list(given)
         logger.info(
             "%d image(s) are examples: the column `example` has their classes.", sum(map(bool, given))
@@ -135,19 +135,6 @@ def _write(rows: list[Row], support: list[Entry], output: Path) -> None:
     logger.info(
         "Wrote %d rows to %s%s.", len(rows), output, f", {unlabelled} without a label" * bool(unlabelled)
     )
-
-
-def _given_labels(rows: list[Row], support: list[Entry]) -> list[str]:
-    """For each row, the class of the example whose file it equals, if there is one."""
-    sizes = {Path(entry.name).stat().st_size for entry in support}
-    labels = {pictures.digest(entry.read()): entry.label for entry in support}
-
-    def given(row: Row) -> str:
-        if row.confidence is None or Path(row.path).stat().st_size not in sizes:
-            return ""
-        return labels.get(pictures.digest(images.read_bytes(row.path)), "")
-
-    return list(map(given, rows))
 
 
 def _classifier(support: list[Entry]) -> FewShotClassifier:

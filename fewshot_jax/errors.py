@@ -7,9 +7,15 @@ class UserError(ValueError):
     """A mistake in the user's input. Its message is one line that names the cause and the remedy."""
 
 
+class UnknownChoice(UserError):
+    choices: Collection[str]
+
+
 def require_choice(what: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
-        raise UserError(f"Unknown {what} {value!r}: choose from {', '.join(choices)}.")
+        error = UnknownChoice(f"Unknown {what} {value!r}: choose from {', '.join(choices)}.")
+        error.choices = choices
+        raise error
 
 
 def require_positive(part: object, *attributes: str) -> None:

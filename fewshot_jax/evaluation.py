@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from fewshot_jax import transduction
 from fewshot_jax.analysis.calibration import score_with_bins
 from fewshot_jax.batched import Batched, batches
 from fewshot_jax.data.episodes import Episodes, padded_share, trim_padding
@@ -18,6 +19,7 @@ from fewshot_jax.data.regression import Scaling
 from fewshot_jax.errors import UserError
 from fewshot_jax.learner import Embedding, Learner, Variables
 from fewshot_jax.parallel import Parallel
+from fewshot_jax.solution import convergence
 from fewshot_jax.task import Metrics, Task, as_floats, to_float
 
 logger = logging.getLogger(__name__)
@@ -103,17 +105,20 @@ def evaluate_all(
     parallel: Parallel | None = None,
     embedded: Embedded | None = None,
     bins: bool = False,
+    probe: bool = False,
 ) -> list[list[Scores]]:
     """Scores[checkpoint][learner], sharing the images, the compiled program and what its learners share.
 
     Calls on the same split of the same data may pass one dictionary as `embedded`, to share embeddings.
-    With `bins`, the scores have what `Reliability.pooled` needs.
+    With `bins`, the scores have what `Reliability.pooled` needs. With `probe`, they have `transductive`,
+    which is 1 if the learner says so or if one query is found to inform another.
     """
     embedded = {} if embedded is None else embedded
     if tasks < 2:
         raise UserError(f"An interval needs at least 2 tasks, not {tasks}.")
     parallel = parallel or Parallel.create()
     rows = episodes.draw(seed, 0, tasks)
+    rows = transduction.with_probes(rows) if probe else rows
     used = np.union1d(rows.support.inputs, rows.query.inputs)
 
     by_embedding: dict[Embedding | None, dict[int, Learner]] = {}
@@ -129,7 +134,7 @@ def evaluate_all(
 
     scores: list[dict[int, Scores]] = [{} for _ in checkpoints]
     for embedding, group in by_embedding.items():
-        run = functools.partial(_score, tuple(group.values()), rows, seed, parallel, bins)
+        run = functools.partial(_score, tuple(group.values()), rows, tasks, seed, parallel, bins)
         if embedding is None:
             found = run(checkpoints, episodes.take)
         else:
@@ -146,12 +151,14 @@ def evaluate_all(
 def _score(
     learners: tuple[Learner, ...],
     rows: Task,
+    counted: int,
     seed: int,
     parallel: Parallel,
     bins: bool,
     checkpoints: Sequence[Variables],
     take: Take,
 ) -> list[list[Scores]]:
+    """The first `counted` tasks are scored. Any others are probes of transduction."""
     stacked = parallel.stack([(variables, 0) for variables in checkpoints])  # A learner may have no variable.
     tasks, examples = len(rows.query.targets), rows.support.targets.shape[1] + rows.query.targets.shape[1]
     size = _batch_size(parallel, take, examples, min(_MOST_TASKS, math.ceil(tasks / parallel.devices)))
@@ -160,7 +167,7 @@ def _score(
     with tqdm(total=tasks, desc="evaluate", unit="task", leave=False, disable=None, delay=2) as progress:
         for batch in batches(order, size):
             drawn = trim_padding(jax.tree.map(lambda leaf, batch=batch: leaf[batch], rows))
-            numbers = (np.full(size, seed, np.uint32), batch.astype(np.int32))
+            numbers = (np.full(size, seed, np.uint32), np.minimum(batch, counted).astype(np.int32))
             results.append(
                 _solve(learners, parallel, bins, stacked, parallel.share_out(drawn, numbers, take))
             )
@@ -171,10 +178,22 @@ def _score(
         return np.concatenate(parts, dtype=np.float64)[:tasks][np.argsort(order)]
 
     per_learner = jax.tree.map(collect, *results)
+    probed = [metrics["loss"][counted:] for metrics in per_learner]
+    per_learner = jax.tree.map(lambda values: values[:counted], per_learner)
+    for learner, metrics, losses in (
+        zip(learners, per_learner, probed, strict=True) if tasks > counted else ()
+    ):
+        metrics["transductive"] = (learner.transductive | transduction.found(rows, losses))[None].astype(
+            float
+        )
     if diverged := max((~np.isfinite(metrics["loss"])).sum(axis=0).max() for metrics in per_learner):
         logger.warning(
-            "Outputs are not finite in up to %d of %d tasks; they count as wrong.", diverged, tasks
+            "Outputs are not finite in up to %d of %d tasks; they count as wrong.", diverged, counted
         )
+    if stuck := max(
+        metrics.pop("unconverged", np.zeros((1, 1))).sum(axis=0).max() for metrics in per_learner
+    ):
+        logger.warning("A head's solver did not converge in up to %d of %d tasks.", stuck, counted)
     return [
         [{name: Estimate(values[:, index]) for name, values in metrics.items()} for metrics in per_learner]
         for index in range(len(checkpoints))
@@ -187,17 +206,18 @@ def _solve(
 ) -> Any:
     """For each learner, its metrics [tasks, checkpoints]. The compiler merges what learners share."""
 
-    def score(learner: Learner, variables: Variables, task: Task, key: jax.Array) -> Metrics:
+    def solve_one(learner: Learner, variables: Variables, task: Task, key: jax.Array) -> Metrics:
         if not bins:
             return learner.solve(variables, task, key)
         adapted = learner.adapt(variables, task.support, key)
-        return score_with_bins(learner.predict(adapted, task.query.inputs, task.query.mask), task.query)
+        outputs = learner.predict(adapted, task.query.inputs, task.query.mask)
+        return score_with_bins(outputs, task.query) | convergence(adapted)
 
     def on_device(checkpoints: Any, batch: Any) -> list[Metrics]:
         def solve(task: Task, numbers: tuple[jax.Array, jax.Array]) -> list[Metrics]:
             task, key = as_floats(task), jax.random.fold_in(jax.random.key(numbers[0]), numbers[1])
             return parallel.map(
-                lambda variables, _: [score(one, variables, task, key) for one in learners], *checkpoints
+                lambda variables, _: [solve_one(one, variables, task, key) for one in learners], *checkpoints
             )
 
         return parallel.gather(parallel.map(solve, *batch))

@@ -15,25 +15,20 @@ from ml_collections import ConfigDict
 import fewshot_jax
 from fewshot_jax import sources, workdir
 from fewshot_jax.analysis.fit import plot_fit
-from fewshot_jax.build import (
-    build_learner,
-    build_pretrainer,
-    build_schedule,
-    build_shape,
-    build_trainer,
-    is_pretrained,
-)
-from fewshot_jax.config import check_ranges, completed, pretraining_config
+from fewshot_jax.config.base import check_ranges, completed
+from fewshot_jax.config.build import is_pretrained
+from fewshot_jax.config.fitting import SCHEDULE, fitted, fitted_defaults
+from fewshot_jax.config.plan import Plan, idle_choices, refuse_idle
 from fewshot_jax.data import Dataset, Preprocessing
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.regression import Scaling, is_regression, load_regression
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation import evaluate, regression_figures
-from fewshot_jax.identity import Record, default_path, fingerprint, require_own
-from fewshot_jax.leaks import Seen, unseen
+from fewshot_jax.evaluation import evaluate_all, regression_figures
+from fewshot_jax.identity import UNFITTED, Record, default_path, fingerprint, require_own
+from fewshot_jax.leaks import Seen, backbone_saw_classes, unseen
 from fewshot_jax.model import Model
 from fewshot_jax.nets import hub
-from fewshot_jax.training import Run, Schedule, pretrain, train
+from fewshot_jax.training import Run, Trainer, pretrain, train
 from fewshot_jax.workdir import Workdir
 
 logger = logging.getLogger(__name__)
@@ -45,49 +40,71 @@ class Experiment:
     """Everything that a config describes. Building it checks the config and the data, and writes no run."""
 
     def __init__(self, config: ConfigDict) -> None:
-        config = completed(config.to_dict())
-        check_ranges(config)
-        self.config, self.learner = config, build_learner(config)
-        names, test_names = sources.parse_names(config.data.name), sources.parse_names(config.data.test)
-        if not names:
+        self._unfitted = {key: config[key] for key in fitted_defaults(config)}
+        self.config = fitted(config)
+        check_ranges(self.config)
+        self.config.data.update(
+            {key: ",".join(sources.parse_names(config.data[key])) for key in ("name", "test")}
+        )
+        if not self.config.data.name:
             raise UserError("data.name is empty: give a dataset's name or a path.")
-        self.config.data.update(name=",".join(names), test=",".join(test_names))
-        self.network = hub.describe(config.model.backbone) if is_pretrained(config.model.backbone) else None
+        self.plan = plan = Plan.of(self.config)
+        refuse_idle(idle_choices(config))
+        self.learner = plan.learner
+        self.network = hub.describe(plan.backbone) if is_pretrained(plan.backbone) else None
+        self.earlier = Model.load(plan.start, backbone=plan.backbone) if plan.start else None
         self._open_data(self.network.uncropped if self.network else None)
+        if self.earlier:
+            self._require_fit(self.earlier)
 
     def _open_data(self, required: Preprocessing | None) -> None:
-        """Builds all that depends on the data, which gets the `required` preprocessing or its own."""
-        config, shape = self.config, build_shape(self.config)
-        names, test_names = sources.parse_names(config.data.name), sources.parse_names(config.data.test)
-        self.preprocessing, opened = _open(
-            [*names, *test_names], len(names), config.data.image_size, required
-        )
+        """Opens the data, with the `required` preprocessing or its own."""
+        plan = self.plan
+        names, test_names = sources.parse_names(plan.names), sources.parse_names(plan.test_names)
+        self.preprocessing, opened = _open([*names, *test_names], len(names), plan.image_size, required)
         self.datasets = opened[: len(names)]
-        self.tested = opened[len(names) :] or self._having("test")
-        start = config.pretrain.workdir
-        self.earlier = Model.load(start, backbone=config.model.backbone) if start else None
-        own, inherited = Seen.of(self.datasets), self.earlier.seen if self.earlier else Seen()
-        self._seen = Seen.joined([own, inherited])
-        self.tested = [unseen(dataset, "test", self._seen) for dataset in self.tested]
-
-        self.trainer = build_trainer(config, self.learner, self.datasets)
-        self.pretraining = first = pretraining_config(config)
-        self.pretrainer = build_pretrainer(first, self.learner, self.datasets) if first else None
-        if self.earlier:
-            self.trainer.require_fit(self.earlier.variables)
-            taught, wanted = (
-                [(each["dataset"], each["train"]) for each in seen.classes[: len(self.datasets)]]
-                for seen in (inherited, own)
-            )
-            if config.classes.distil and (
-                taught != wanted or self.earlier.config.classes.cosine != config.classes.cosine
-            ):
-                raise UserError(
-                    f"{start} cannot teach this run: it has other classes or another classes.cosine."
-                )
+        self._seen = Seen.joined([Seen.of(self.datasets), self.earlier.seen if self.earlier else Seen()])
+        self.tested = [
+            unseen(each, "test", self._seen) for each in opened[len(names) :] or self._having("test")
+        ]
         validated = [unseen(dataset, "val", self._seen) for dataset in self._having("val")]
-        self.validation = Episodes(validated, "val", shape) if validated else None
-        self.test = Episodes(self.tested, "test", shape) if self.tested else None
+        self.trainers = [stage.trainer(self.datasets) for stage in plan.stages]
+        self.validation = Episodes(validated, "val", plan.shape) if validated else None
+        self.test = Episodes(self.tested, "test", plan.shape) if self.tested else None
+
+    @property
+    def trainer(self) -> Trainer:
+        """The last stage's."""
+        return self.trainers[-1]
+
+    def _require_fit(self, earlier: Model) -> None:
+        self.trainer.require_fit(earlier.variables)
+        taught, wanted = (
+            [(each["dataset"], each["train"]) for each in seen.classes[: len(self.datasets)]]
+            for seen in (earlier.seen, Seen.of(self.datasets))
+        )
+        classes = self.config.classes
+        if classes.distil and (taught != wanted or earlier.config.classes.cosine != classes.cosine):
+            raise UserError(
+                f"{self.plan.start} cannot teach this run: it has other classes or another classes.cosine."
+            )
+
+    def _go_on_from(self, record: Record) -> None:
+        """A run goes on with the preprocessing and the fitted defaults that it began with."""
+        stored = completed(record["config"])
+        starts_again = self.plan.pretraining and stored.train.steps < stored.pretrain.steps
+        for key in self._unfitted:
+            if not (starts_again and key in SCHEDULE):
+                self.config[key], self._unfitted[key] = (
+                    stored[key],
+                    record.get(UNFITTED, {}).get(key, stored[key]),
+                )
+        plan, required = Plan.of(self.config), None
+        if isinstance(self.preprocessing, Preprocessing):
+            required = Preprocessing.from_record(record["preprocessing"])
+        if plan != self.plan or required not in (None, self.preprocessing):
+            self.plan = plan
+            self._open_data(required)
 
     def run(self, path: str | os.PathLike[str] | None = None) -> list[Record]:
         """Trains or resumes each seed, and tests its best checkpoint. Returns the results."""
@@ -116,10 +133,8 @@ class Experiment:
             raise UserError(f"{root.path} belongs to a run with another train.seeds: choose another workdir.")
         for run in [*runs, *(Run(each.record()["config"]["seed"], each) for each in root.seeds())]:
             require_own(run.workdir, self._record(run.seed))
-            if isinstance(self.preprocessing, Preprocessing) and not run.workdir.is_unused():
-                recorded = Preprocessing.from_record(run.workdir.record()["preprocessing"])
-                if recorded != self.preprocessing:  # A run goes on as it began, whatever the default is now.
-                    self._open_data(recorded)
+        for run in [run for run in runs if not run.workdir.is_unused()][:1]:
+            self._go_on_from(run.workdir.record())
 
         with contextlib.ExitStack() as locks:
             for run in runs:
@@ -129,33 +144,26 @@ class Experiment:
                 self._describe(run)
             logger.info("Workdir: %s", root.path)
             self._warn()
-            schedule = Schedule(
-                config.train.steps,
-                config.train.checkpoint_every,
-                config.train.log_every,
-                config.eval.validation_tasks,
-                deadline,
-            )
+            schedules = [dataclasses.replace(each.schedule, deadline=deadline) for each in self.plan.stages]
             started: list[Run] | None = runs
-            if self.pretraining and self.pretrainer:
-                first = dataclasses.replace(schedule, steps=self.pretraining.train.steps)
-                started = pretrain(self.pretrainer, runs, first, self.validation)
-            train(self.trainer, started or [], schedule, self.validation)
+            if self.plan.pretraining:
+                started = pretrain(self.trainers[0], runs, schedules[0], self.validation)
+            train(self.trainer, started or [], schedules[-1], self.validation)
             multihost_utils.sync_global_devices("checkpoints saved")
             yield runs
 
     def _warn(self) -> None:
-        train, rate = self.config.train, build_schedule(self.config)
+        train, rate = self.config.train, self.plan.training.optimizer.rate.build()
         if self.validation is None:
             logger.warning("There are no validation classes, so the last checkpoint counts as the best.")
-        if self.pretraining and self.config.pretrain.steps > train.steps:
+        if self.plan.pretraining and self.config.pretrain.steps > train.steps:
             logger.warning(
                 "train.steps ends pretraining at step %d: raise it to finish that stage.", train.steps
             )
         if callable(rate) and rate(train.steps // 2) < train.learning_rate / 50:
             logger.warning(
-                "The learning rate is nearly zero for half of this run: raise train.halve_every or "
-                "train.decay_steps, in a new workdir."
+                "The learning rate is nearly zero for half of this run: start it in a new workdir, and leave "
+                "train.halve_every and train.decay_steps to follow its length."
             )
 
     def _having(self, split: str) -> list[Dataset]:
@@ -167,6 +175,7 @@ class Experiment:
         return {
             "format": workdir.FORMAT,
             "config": config,
+            UNFITTED: self._unfitted,
             "preprocessing": dataclasses.asdict(self.preprocessing),
             "data": sources.describe(self.datasets),
             "start": fingerprint(self.earlier.variables) if self.earlier else None,
@@ -179,8 +188,14 @@ class Experiment:
     def _test(self, run: Run, episodes: Episodes) -> Record:
         config = self.config
         variables, best_step = run.workdir.variables("best")
-        scores = evaluate(
-            self.learner, variables, episodes, config.eval.tasks, run.seed, self.trainer.parallel
+        [[scores]] = evaluate_all(
+            [self.learner.for_testing()],
+            [variables],
+            episodes,
+            config.eval.tasks,
+            run.seed,
+            self.trainer.parallel,
+            probe=True,
         )
         if isinstance(self.preprocessing, Scaling):
             scaling, tasks = self.preprocessing, episodes.tasks(run.seed, 0, _PLOTTED_TASKS)
@@ -200,7 +215,11 @@ class Experiment:
             "test_steps": self.learner.for_testing().steps,
             "tasks": config.eval.tasks,
             **figures,
-            "transductive": self.learner.transductive,
+            "transductive": bool(scores["transductive"].mean),
+            "backbone_saw_classes": max(
+                backbone_saw_classes(self.plan.backbone if self.network else None, each.name)
+                for each in self.tested
+            ),
             "train_steps": config.train.steps,
             "pretrain_steps": run.workdir.pretraining.latest.step() or 0,
             "best_step": best_step,

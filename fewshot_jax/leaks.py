@@ -1,7 +1,9 @@
 """Keeps the classes and pictures that a run has seen out of its validation and tests."""
 
 import dataclasses
+import functools
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +14,9 @@ from fewshot_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
+_warn_once = functools.cache(functools.partial(logger.warning, "%s"))
+
+_ON_IMAGENET = re.compile(r"dinov2|google/vit|microsoft/resnet|in(1|21|22)k", re.IGNORECASE)
 _NO_DIGESTS = dict.fromkeys(("train", "val"), np.zeros(0, np.int64))
 
 
@@ -37,6 +42,16 @@ class Seen(NamedTuple):
             split: np.unique(np.concatenate([each[split] for each in digests])) for split in _NO_DIGESTS
         }
         return cls(sum(classes, ()), joined)
+
+
+def backbone_saw_classes(backbone: str | None, dataset: str) -> str:
+    """`yes`, `unknown` or, without a pretrained `backbone`, `no`. Unlike a run's, they cannot be left out."""
+    if backbone is None:
+        return "no"
+    if dataset != "mini_imagenet" or not _ON_IMAGENET.search(backbone):
+        return "unknown"
+    _warn_once(f"{backbone} was pretrained on ImageNet, so the classes of {dataset} are not new to it.")
+    return "yes"
 
 
 def unseen(dataset: Dataset, split: str, seen: Seen) -> Dataset:

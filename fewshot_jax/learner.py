@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from fewshot_jax.solution import convergence
 from fewshot_jax.task import Examples, Metrics, Outputs, Task, score
 
 # As in Flax: `params` is meta-learned, and any other collection is state that is not.
@@ -42,7 +43,9 @@ class Learner(abc.ABC):
     def solve(self, variables: Variables, task: Task, key: jax.Array) -> Metrics:
         """Adapts to the support set and scores the predictions for the queries."""
         adapted = self.adapt(variables, task.support, key)
-        return score(self.predict(adapted, task.query.inputs, task.query.mask), task.query)
+        return score(self.predict(adapted, task.query.inputs, task.query.mask), task.query) | convergence(
+            adapted
+        )
 
     def loss(self, variables: Variables, task: Task, key: jax.Array) -> tuple[jax.Array, Report]:
         """What training differentiates."""

@@ -10,9 +10,9 @@ import jax
 from ml_collections import ConfigDict
 
 from fewshot_jax import heads, workdir
-from fewshot_jax.build import build_backbone, build_learner
 from fewshot_jax.calibrated import CONVOLUTIONAL_LAW, TRANSFORMER_LAW, Calibrated
-from fewshot_jax.config import BACKBONES, base_config, completed, compose
+from fewshot_jax.config import base_config, completed, compose
+from fewshot_jax.config.build import BACKBONES, build_backbone, build_learner
 from fewshot_jax.data import Preprocessing
 from fewshot_jax.data.regression import Scaling, is_regression
 from fewshot_jax.errors import UserError, require_choice
@@ -94,6 +94,8 @@ class Model:
             config.model.backbone = backbone
         body = network.backbone(config.model.blocks) if network else build_backbone(config)
         model = cls(Path(), config, encoding, build_learner(config, body), {}, 0, Seen(), network)
+        if record.get("method") and not record.get("modulated"):
+            model = dataclasses.replace(model, learner=dataclasses.replace(model.learner, modulation=None))
         return model.using(record.get("method"))
 
     @classmethod
@@ -115,6 +117,7 @@ class Model:
             "preprocessing": dataclasses.asdict(self.encoding),
             "network": self.network and self.network.to_json(),
             "method": self.method,
+            "modulated": self.learner.modulation is not None,
         }
 
     def using(self, method: str | None) -> "Model":
@@ -128,6 +131,7 @@ class Model:
             if method in adapters.METHODS
             else Composed(body, heads.UNTRAINED[method], norm=norm, mirror=mirror)
         )
+        learner = dataclasses.replace(learner, modulation=self.learner.modulation)
         for pattern in learner.adapts if self.variables else ():
             if pattern != "head" and not select(self.variables["params"], (pattern,)):
                 raise UserError(

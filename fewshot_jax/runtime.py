@@ -1,8 +1,15 @@
 """Settings for a whole process. Importing the library applies none of them; the commands do."""
 
+import contextlib
 import ctypes
+import functools
 import os
 import platform
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
@@ -35,9 +42,21 @@ def tune_process(tasks_per_batch: int | None = None) -> None:
             "jax_compilation_cache_dir", str(platformdirs.user_cache_path("fewshot-jax") / "xla")
         )
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        warnings.showwarning = functools.partial(_mend_cache, warnings.showwarning)
 
     if platform.libc_ver()[0] == "glibc":
         jax.monitoring.register_event_duration_secs_listener(_release_after_compiling)
+
+
+def _mend_cache(show: Callable[..., None], message: Warning | str, *args: Any, **kwargs: Any) -> None:
+    """JAX warns of a cached program that it cannot read, but never replaces it. Shows any other warning."""
+    if not (
+        damaged := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", str(message))
+    ):
+        return show(message, *args, **kwargs)
+    for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{damaged[1]}-*"):  # type: ignore[attr-defined]
+        with contextlib.suppress(OSError):
+            entry.unlink()
 
 
 def _release_after_compiling(event: str, duration_secs: float, **kwargs: str | int) -> None:

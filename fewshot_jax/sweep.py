@@ -12,14 +12,14 @@ from ml_collections import ConfigDict
 
 from fewshot_jax import heads, sources
 from fewshot_jax.analysis.calibration import Reliability
-from fewshot_jax.build import build_shape
+from fewshot_jax.config.build import build_shape
 from fewshot_jax.data import Dataset, Preprocessing, native_size
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.regression import Scaling
 from fewshot_jax.data.sampling import EpisodeShape, Fixed, Points
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.evaluation import Embedded, Scores, evaluate_all, regression_figures
-from fewshot_jax.leaks import Seen, unseen
+from fewshot_jax.leaks import Seen, backbone_saw_classes, unseen
 from fewshot_jax.learner import Learner
 from fewshot_jax.methods import Composed
 from fewshot_jax.model import Model
@@ -105,6 +105,7 @@ def cells(models: Sequence[Model], grid: Grid) -> Iterator[tuple[dict[str, Any],
             batch.tasks,
             batch.seed,
             embedded=embedded[dataset],
+            probe=True,
             bins=isinstance(batch.encoding, Preprocessing),
         )
         for model, per_learner in zip(members, scores, strict=True):
@@ -125,7 +126,7 @@ def _row(
         "test_shots": getattr(batch.shape, "shots", "variable"),
     }
     protocol = {
-        "transductive": learner.transductive,
+        "transductive": bool(score["transductive"].mean),
         "split": split,
         "queries": getattr(batch.shape, "queries", "variable"),
         "tasks": batch.tasks,
@@ -155,7 +156,12 @@ def _row(
         "ece": round(reliability.ece, 4),
         "calibrated": batch.scored != batch.learners,
     }
-    return row | protocol | {"image_size": batch.encoding.size} | origin | confidence, reliability
+    saw = {
+        "backbone_saw_classes": backbone_saw_classes(
+            model.config.model.backbone if model.network else None, dataset.name
+        )
+    }
+    return row | protocol | {"image_size": batch.encoding.size} | origin | confidence | saw, reliability
 
 
 def _plan(model: Model, first: ConfigDict, grid: Grid, skipped: dict[str, None]) -> Iterator[_Batch]:

@@ -12,7 +12,7 @@ from benchmarks import method_table, tables
 from data_prep.prepare import prepare
 from experiments.config_file import load_config
 from fewshot_jax import FewShotClassifier, runtime
-from fewshot_jax.build import build_backbone
+from fewshot_jax.config.build import build_backbone
 from fewshot_jax.data.regression import load_regression
 from tests.data.samples import class_files, labels, write
 from tests.data_prep.test_prepare import small

@@ -1,12 +1,15 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 import scipy.stats
 
-from fewshot_jax import evaluation, methods
+from fewshot_jax import evaluation, heads, methods
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Fixed, Variable
 from fewshot_jax.evaluation import Estimate, evaluate, evaluate_all
+from fewshot_jax.heads import logistic, svm
 from fewshot_jax.nets import conv4
 from fewshot_jax.parallel import Parallel
 from fewshot_jax.task import as_floats
@@ -115,3 +118,34 @@ def test_diverged_outputs_count_as_wrong(log):
     )
     assert scores["accuracy"].mean == 0
     assert "not finite in up to 4 of 4 tasks" in log()
+
+
+@dataclasses.dataclass(frozen=True)
+class CentresQueries(heads.Prototypes):
+    def apply(self, fitted, features):
+        return super().apply(fitted, features - features.mean(axis=0))
+
+
+@pytest.mark.parametrize("shape", [Fixed(3, 1, 3), Variable(2, 4, 8, 3)])
+def test_transduction_is_measured_and_the_probes_change_no_score(shape):
+    learners = [
+        methods.Composed(dense(), head) for head in (heads.Prototypes(), CentresQueries(), heads.SVM())
+    ]
+    episodes = Episodes(blobs(), "test", shape)
+    variables = random_variables(learners[0], as_floats(episodes.blank()))
+    [probed], [plain] = (
+        evaluate_all(learners, [variables], episodes, 6, probe=probe) for probe in (True, False)
+    )
+    assert [scores["transductive"].mean for scores in probed] == [0, 1, 0]
+    np.testing.assert_allclose(probed[1]["loss"].per_task, plain[1]["loss"].per_task, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("head", "module"), [(heads.SVM(c=7.0), svm), (heads.Logistic(c=7.0), logistic)])
+def test_a_solver_that_stops_short_is_reported(head, module, log, monkeypatch):
+    episodes = Episodes(blobs(), "test", Fixed(3, 4, 1))
+    variables = random_variables(learner := methods.Composed(dense(), head), as_floats(episodes.blank()))
+    evaluate(learner, variables, episodes, 4)
+    assert "converge" not in log()
+    monkeypatch.setattr(module, "_MOST_ITERATIONS", 1)
+    evaluate(dataclasses.replace(learner, head=dataclasses.replace(head, c=8.0)), variables, episodes, 4)
+    assert "did not converge in up to 4 of 4 tasks" in log()

@@ -11,8 +11,9 @@ from fewshot_jax.data import load_dataset
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Fixed
 from fewshot_jax.evaluation import evaluate
+from fewshot_jax.heads import prototypes
 from fewshot_jax.model import Model
-from fewshot_jax.study import Cell, Store, Trial, estimate_seconds, run_trials
+from fewshot_jax.study import Cell, Store, Trial, estimate_seconds, run_trials, signature
 from tests.experiments.test_configs import TINY, config, contents
 from tests.toys import KEY, dense, logits, random_task, random_variables
 
@@ -59,3 +60,28 @@ def test_only_what_adapts_loses_similarity():
     assert found["early"] == pytest.approx(1)
     assert found["penult"] < 0.99
     assert found["head"] == pytest.approx(float(linear_cka(before, after)), rel=1e-4)
+
+
+def test_scores_of_code_that_has_changed_are_set_aside_and_measured_again(tmp_path, monkeypatch):
+    cell = Cell("omniglot", "test", 5, 1, "prototype", 0, queries=2, tasks=4)
+    trial = Trial("small", config("protonet.py", *TINY[1:], "model.backbone=mlp"), (cell,))
+    run_trials(Store(tmp_path), [trial])
+    before = Store(tmp_path).estimate([trial], cell, "loss").mean
+
+    def edit(distances):
+        monkeypatch.setattr(prototypes, "distances", distances)
+        signature._measure.cache_clear()
+        jax.clear_caches()
+
+    edit(
+        lambda points, centres, squared: (
+            points[:, None] ** 2 - 2 * points[:, None] * centres + centres**2
+        ).sum(-1)
+    )
+    assert not Store(tmp_path).missing(trial)
+    edit(lambda points, centres, squared: abs(points[:, None] - centres).sum(-1))
+    assert Store(tmp_path).estimate([trial], cell) is None
+    run_trials(store := Store(tmp_path), [trial])
+    assert store.estimate([trial], cell, "loss").mean != before
+    assert Model.load(next(tmp_path.glob("outdated-small-*/seed0"))).step == 2
+    edit(None)

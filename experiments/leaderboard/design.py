@@ -7,22 +7,15 @@ from ml_collections import ConfigDict
 
 from experiments.config_file import override
 from fewshot_jax import sources
-from fewshot_jax.build import build_learner
-from fewshot_jax.config import base_config, check_ranges
+from fewshot_jax.config import base_config
+from fewshot_jax.config.base import check_ranges
+from fewshot_jax.config.build import build_learner
 from fewshot_jax.data.regression import is_regression
 from fewshot_jax.errors import UserError
 from fewshot_jax.methods import METHODS
 from fewshot_jax.study import Cell, Trial
 
 _SHARED = ("model.filters", "train.tasks_per_batch", "task.queries")
-_SCHEDULE = (
-    "train.steps",
-    "train.halve_every",
-    "train.decay_steps",
-    "train.checkpoint_every",
-    "method.first_order_for",
-    "method.every_step_for",
-)
 _REFUSED = {
     "method.": "each method has options of its own, so train it with `fewshot train`",
     "train.steps": "use --steps",
@@ -60,10 +53,8 @@ def trial(method: str, steps: int, tasks: int, split: str, overrides: list[str])
     config.pretrain.steps = (
         steps // 2 if config.pretrain.steps and not shared_config(overrides).pretrain.workdir else 0
     )
-    stretch = (steps - config.pretrain.steps) / config.train.steps
-    config.update_from_flattened_dict(
-        {key: max(1, round(stretch * config[key])) for key in _SCHEDULE if config.get(key)}
-    )
+    own, config.train.steps = config.train.steps, steps - config.pretrain.steps
+    config.train.checkpoint_every = max(1, round(config.train.checkpoint_every * config.train.steps / own))
     override(config, overrides)
     task = config.task
     config.classes.batch = max(4, task.ways * (task.shots + task.queries) // 2 * 2)

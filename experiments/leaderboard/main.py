@@ -11,9 +11,12 @@ from pathlib import Path
 
 from absl import flags
 
+from experiments.config_file import overridden
 from experiments.leaderboard import design
 from experiments.leaderboard.report import standings, write_report
 from fewshot_jax import sources
+from fewshot_jax.config.history import flat
+from fewshot_jax.config.plan import is_idle, refuse_idle
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.runtime import tune_process
@@ -50,6 +53,9 @@ def main(argv: list[str]) -> None:
             trials.append(design.trial(method, STEPS.value, TASKS.value, SPLIT.value, argv[1:]))
         except UserError as error:
             logger.warning(_MISSING, method, error)
+    refuse_idle(
+        key for key in overridden(argv[1:]) if all(is_idle(flat(each.config), key) for each in trials)
+    )
     store = Store(Path(WORKDIR.value, f"{STEPS.value}-steps"))
     _require_current_data(store, trials, plain)
     for trial in trials:

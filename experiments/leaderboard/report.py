@@ -14,7 +14,8 @@ from tabulate import tabulate
 from experiments.outputs import replacing, write_csv, writing
 from experiments.report import as_page, as_text, table
 from fewshot_jax.analysis.calibration import Reliability
-from fewshot_jax.build import build_learner
+from fewshot_jax.config.build import build_learner, is_pretrained
+from fewshot_jax.leaks import backbone_saw_classes
 from fewshot_jax.study import Store, Trial
 
 Row = dict[str, Any]
@@ -54,8 +55,9 @@ def standings(store: Store, trials: Sequence[Trial]) -> list[Row]:
             "train_seconds": scored.metrics["train_seconds"][0],
             "task_ms": 1000 * scored.metrics["task_seconds"][0],
         }
+        pretrained = config.model.backbone if is_pretrained(config.model.backbone) else None
         protocol = {
-            "transductive": build_learner(config).transductive,
+            "transductive": any(scored.metrics.get("transductive", [build_learner(config).transductive])),
             "dataset": Path(cell.dataset).name,
             **{name: getattr(cell, name) for name in ("split", "ways", "shots", "queries", "tasks")},
             "backbone": config.model.backbone,
@@ -64,6 +66,7 @@ def standings(store: Store, trials: Sequence[Trial]) -> list[Row]:
             "seed": config.seed,
             "fingerprint": scored.fingerprint,
             "device": scored.device,
+            "backbone_saw_classes": backbone_saw_classes(pretrained, cell.dataset),
         }
         rows.append({"method": trial.name} | {k: round(float(v), 4) for k, v in figures.items()} | protocol)
     return rows

@@ -3,16 +3,18 @@
 import csv
 import dataclasses
 import functools
+import hashlib
 import importlib
 import importlib.resources
 import itertools
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
-from fewshot_jax.config import Settings
+from fewshot_jax.config import Settings, base_config
+from fewshot_jax.config.history import flat
 from fewshot_jax.study import Cell, Trial
 
 MINI, FC100 = "mini_imagenet", "fc100"
@@ -79,6 +81,12 @@ class Variant(NamedTuple):
         config.update_from_flattened_dict({**scale.settings, **sizes, **dict(self.changes)})
         return config
 
+    def digest(self, scale: Scale) -> str:
+        """Identifies its settings, so that a result is not taken for that of a preset that has changed."""
+        own, defaults = flat(self.config(scale, 0)), flat(base_config(self.method))
+        changes = {key: value for key, value in own.items() if value != defaults[key]}
+        return hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()[:8]
+
     def _unchanged(self) -> ConfigDict:
         return preset(self.method, "paper" if self.shots == 1 else "paper_5shot")
 
@@ -88,7 +96,7 @@ def preset(method: str, name: str) -> ConfigDict:
 
 
 def best_npmaml() -> Variant:
-    return Variant("npmaml").changed(flatten_dict(preset("npmaml", "best").to_dict(), sep="."))
+    return Variant("npmaml").changed(flat(preset("npmaml", "best")))
 
 
 class Test(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from experiments.paper.design import FC100, MINI, Scale, Test, Variant, best_npmaml
 from fewshot_jax.config import Settings
+from fewshot_jax.config.fitting import FIXED_STATISTICS_RATE
 from fewshot_jax.methods.composed import NORMS
 
 NPMAML, PROTONET = Variant("npmaml"), Variant("protonet")
@@ -96,6 +97,8 @@ def _norms() -> Question:
         ours, theirs = (
             _on_val(each.changed({"model.norm": norm}), dataset, shots=shots) for each in (NPMAML, PROTONET)
         )
+        if norm == "running":
+            ours = ours._replace(variant=ours.variant.changed({"method.rate": FIXED_STATISTICS_RATE}))
         rows[f"{dataset}, {shots}-shot, {norm}"] = {
             "ProtoNet": Entry(theirs),
             "NP-MAML": Entry(ours),
@@ -107,7 +110,8 @@ def _norms() -> Question:
         }
     return Question(
         "Is the cross-domain gain the step's or the normalisation's?",
-        "Trained on 1-shot miniImageNet, tested under the same `model.norm`. Only `batch` is transductive.",
+        "Trained on 1-shot miniImageNet, tested under the same `model.norm`. Only `batch` is transductive. "
+        f"Under `running`, the step's rate is {FIXED_STATISTICS_RATE}.",
         rows,
     )
 

@@ -16,7 +16,7 @@ from fewshot_jax.evaluation import Estimate
 from fewshot_jax.study import Cell, Store, Trial
 
 Row = dict[str, Any]
-_MEASURED = ("accuracy", "ci95", "seeds", "train_steps", "transductive", "device")
+_MEASURED = ("accuracy", "ci95", "seeds", "train_steps", "transductive", "device", "settings")
 
 
 def parts(scale: Scale) -> dict[str, list[Test]]:
@@ -35,6 +35,7 @@ class Results:
     def __init__(self, scale: Scale, store: Store) -> None:
         self.scale, self.store = scale, store
         self.trials = design.trials(scale, (test for tests in parts(scale).values() for test in tests))
+        self._digests = {variant: variant.digest(scale) for variant in self.trials}
         self._recorded: dict[tuple[Variant, Cell], Row] = {}
 
     @property
@@ -62,7 +63,8 @@ class Results:
         scored = [scores[cell] for scores in map(self.store.scores, seeds) if cell in scores]
         devices = "; ".join(sorted({each.device for each in scored}))
         values = (f"{accuracy.mean:.2f}", f"{accuracy.ci95:.2f}", len(scored), self.scale.steps)
-        return dict(zip(_MEASURED, (*values, seeds[0].config.model.norm == "batch", devices), strict=True))
+        origin = (seeds[0].config.model.norm == "batch", devices, self._digests[test.variant])
+        return dict(zip(_MEASURED, (*values, *origin), strict=True))
 
     def write(self, folder: Path) -> None:
         tables = [(design.published_test(row), row) for row in design.published()]
@@ -76,7 +78,10 @@ class Results:
             yield test, {"run": test.variant.name} | {name: getattr(cell, name) for name in shown}
 
     def _update(self, path: Path, tests: list[tuple[Test, Row]]) -> None:
-        """Writes the measured rows, but keeps the file's that are not among them or have more seeds."""
+        """Writes the measured rows, but keeps the file's that are not among them or have more seeds.
+
+        A row of other settings stays until it is measured again, and is not reported.
+        """
         columns = list(dict.fromkeys([*tests[0][1], *_MEASURED]))
 
         def cell(row: Row) -> tuple[str, ...]:
@@ -85,12 +90,13 @@ class Results:
         merged = {cell(row): row | measured for test, row in tests if (measured := self.measured(test))}
         try:
             for old in csv.DictReader(path.read_text("utf-8-sig").splitlines()) if path.exists() else ():
-                if list(old) != columns:
+                if list(old := old | {"settings": old.get("settings", "")}) != columns:
                     raise ValueError("it has other columns")
                 old |= {"seeds": int(old["seeds"])}
                 if not all(math.isfinite(float(old[column])) for column in ("accuracy", "ci95")):
                     raise ValueError("a figure is not a number")
-                if cell(old) not in merged or old["seeds"] > merged[cell(old)]["seeds"]:
+                new = merged.get(cell(old))
+                if not new or (old["settings"] == new["settings"] and old["seeds"] > new["seeds"]):
                     merged[cell(old)] = old
             if merged:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -100,6 +106,6 @@ class Results:
             ) from error
         if merged:
             write_csv(path, columns, (row.values() for row in merged.values()))
-        self._recorded |= {
-            (test.variant, test.cell(self.scale)): merged.get(cell(row), {}) for test, row in tests
-        }
+        for test, row in tests:
+            if (found := merged.get(cell(row))) and found["settings"] == self._digests[test.variant]:
+                self._recorded[test.variant, test.cell(self.scale)] = found

@@ -49,7 +49,7 @@ class Embedder:
         shape, dtype = program.out_info.shape[1:], program.out_info.dtype
         if math.prod(shape) > _LARGEST_CACHED or dtype != np.float32:
             return None
-        reader = f"{self._preprocessing} {PIL.__version__}".encode()
+        reader = f"{self._preprocessing} {PIL.__version__} {images.VERSION}".encode()
         return EmbeddingCache(
             hashlib.sha256(reader + self._embed.fingerprint(program)).hexdigest()[:32], shape
         )

@@ -26,6 +26,7 @@ from fewshot_jax.learner import Embedding, Variables
 from fewshot_jax.model import DEFAULT, Model
 from fewshot_jax.nets.norm import STATISTICS
 from fewshot_jax.parallel import Parallel
+from fewshot_jax.solution import convergence
 from fewshot_jax.task import Examples, Task, to_float
 
 logger = logging.getLogger(__name__)
@@ -39,9 +40,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     Args:
         model: A Hugging Face name, a folder of weights, a shipped model, a workdir or a `Model`.
         method: One of `model.METHODS`. By default a workdir uses its own, and a pretrained network `lda`.
-        threshold: `predict` gives None for an image whose confidence is below this.
+        threshold: `predict` gives `unlabelled` for an image whose confidence is below this.
         cache: Whether to keep embeddings on disk.
         backbone: The `FILE.py:NAME` of a workdir that was trained on your own module.
+        unlabelled: By default "" among strings. Among numbers it is -1, or less than any class.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
@@ -59,14 +61,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         threshold: float = 0.0,
         cache: bool = True,
         backbone: str | None = None,
+        unlabelled: Any = "auto",
     ) -> None:
-        self.model, self.method, self.threshold, self.cache, self.backbone = (
-            model,
-            method,
-            threshold,
-            cache,
-            backbone,
-        )
+        self.model, self.method, self.backbone = model, method, backbone
+        self.threshold, self.unlabelled, self.cache = threshold, unlabelled, cache
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         images = pictures.as_list(X)
@@ -76,7 +74,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         model = (
             self.model if isinstance(self.model, Model) else Model.load(self.model, backbone=self.backbone)
         )
-        preprocessing = model.preprocessing.with_bits(pictures.most_bits(images))
+        digests, bits = zip(*pictures.survey(images), strict=True)
+        preprocessing = model.preprocessing.with_bits(max(bits))
         model = _able_to_tell(
             dataclasses.replace(model, encoding=preprocessing).using(self.method), len(classes)
         )
@@ -89,7 +88,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         adapted, held_out = jax.device_get(_adapt(learner, model.variables, support))
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(adapted)):
             raise UserError("This model's steps diverge on these examples: use the lda method.")
+        if convergence(adapted).get("unconverged"):
+            logger.warning("This method's solver did not converge on these examples: prefer the lda method.")
         self._keep(model, embedder, learner, adapted, classes)
+        self._require_inductive(inputs[rows])
+        self._examples = dict(zip(digests, targets.tolist(), strict=True))
         self.n_examples_, self.folds_ = len(rows), learner.folds(support)
         self.held_out_hits_, self.suspects_ = review(held_out, targets[rows], classes.tolist(), rows)
         return self
@@ -111,18 +114,32 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         labels = self.classes_[probabilities.argmax(axis=1)]
         if not self.threshold:
             return labels
-        labels = labels.astype(object)
-        labels[probabilities.max(axis=1) < self.threshold] = None
-        return labels
+        unlabelled = _unused_label(self.classes_) if self.unlabelled == "auto" else self.unlabelled
+        is_text = {isinstance(each, str | bytes) for each in (unlabelled, self.classes_[0])}
+        labels = labels.astype(object) if len(is_text) > 1 else labels
+        return np.where(probabilities.max(axis=1) < self.threshold, np.array(unlabelled), labels)
+
+    def example_labels(self, X: Any) -> list[Any]:
+        """For each image, its given label if it is one of the examples, and otherwise None."""
+        check_is_fitted(self)
+        targets = map(self._examples.get, pictures.identities(pictures.as_list(X)))
+        return [None if target is None else self.classes_.tolist()[target] for target in targets]
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy. An image that the threshold leaves unlabelled is right only if its label is None."""
-        labels, y = self.predict(X), np.asarray(y)
+        """The accuracy. Images that are examples count only if all are.
+
+        An image below the threshold is right only if its label is `unlabelled`.
+        """
+        labels, y = self.predict(images := pictures.as_list(X)), np.asarray(y)
         if y.shape not in (labels.shape, (*labels.shape, 1)):
             raise UserError(
                 f"The labels have shape {y.shape}: give one for each of the {len(labels)} images."
             )
-        return float(np.average(labels == y.ravel(), weights=sample_weight))  # type: ignore[arg-type]
+        counted = np.array([label is None for label in self.example_labels(images)], bool)
+        if 0 < counted.sum() < len(counted):
+            logger.warning("%d of the images are examples, and are left out of the score.", (~counted).sum())
+        weights = (1 if sample_weight is None else np.asarray(sample_weight)) * (counted | ~counted.any())
+        return float(np.average(labels == y.ravel(), weights=weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file that holds the backbone too, so it needs no support image and no download."""
@@ -133,7 +150,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             "classes": [each.decode("latin-1") for each in classes] if are_bytes else classes,
             "classes_are_bytes": are_bytes,
             "threshold": float(self.threshold),
+            "unlabelled": np.asarray(self.unlabelled).tolist(),
             "examples": self.n_examples_,
+            "example_classes": self._examples,
         }
         saved.write(
             path, description | self._model.record(), (_embedding_variables(self._model), self._adapted)
@@ -150,6 +169,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         model = dataclasses.replace(model, path=Path(description["name"]), variables=variables)
         embedding, learner = _stages(model)
         self = cls(description["name"], model.method, description["threshold"], cache, backbone)
+        self.unlabelled, self._examples = (
+            description.get("unlabelled"),
+            description.get("example_classes", {}),
+        )
         self._keep(model, Embedder(embedding, variables, model.preprocessing), learner, adapted, classes)
         self.n_examples_ = description["examples"]
         return self
@@ -166,6 +189,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             model, (embedding, learner) = self._model, _stages(self._model)
             embedder = Embedder(embedding, model.variables, model.preprocessing)
             self._keep(model, embedder, learner, self._adapted, self.classes_)
+
+    def _require_inductive(self, inputs: np.ndarray) -> None:
+        alone, among_others = self._probabilities(inputs[:1])[0], self._probabilities(inputs[[0, -1]])[0]
+        if not np.allclose(alone, among_others, atol=1e-4):
+            raise UserError("This model lets one image's label depend on the others: use the lda method.")
 
     def _keep(
         self, model: Model, embedder: Embedder, learner: Calibrated, adapted: Scaled, classes: np.ndarray
@@ -199,6 +227,12 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(labels) > MAX_SUPPORT:
         raise UserError(f"The support set has {len(labels)} images: give at most {MAX_SUPPORT}.")
     return classes, targets.astype(np.int32)
+
+
+def _unused_label(classes: np.ndarray) -> Any:
+    if isinstance(first := classes.tolist()[0], str | bytes):
+        return first[:0]
+    return int(min(0, first)) - 1
 
 
 def _without_copies(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

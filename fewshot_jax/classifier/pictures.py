@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -64,10 +65,24 @@ def read(picture: Picture, name: str) -> Content | Image.Image:
     return pixels if pixels.dtype == np.uint16 else depth.Depth.of(pixels).to_uint8(pixels)
 
 
-def most_bits(pictures: list[Picture]) -> int:
-    """The depth of the deepest picture."""
-    names = [name_of(picture, index) for index, picture in enumerate(pictures)]
-    return max(images.bits_in(read(each, name), name) for each, name in zip(pictures, names, strict=True))
+def survey(pictures: list[Picture]) -> Iterator[tuple[str, int]]:
+    """Each picture's identity and its depth in bits."""
+    for index, picture in enumerate(pictures):
+        content = read(picture, name := name_of(picture, index))
+        yield _identity(content), images.bits_in(content, name)
+
+
+def identities(pictures: list[Picture]) -> Iterator[str]:
+    """What each picture's content is known by. It is empty for one that cannot be read."""
+    for index, picture in enumerate(pictures):
+        try:
+            yield _identity(read(picture, name_of(picture, index)))
+        except UserError:
+            yield ""
+
+
+def _identity(content: Content | Image.Image) -> str:
+    return digest(content)[:8].hex()
 
 
 def decoded(content: Content | Image.Image, name: str) -> Image.Image:

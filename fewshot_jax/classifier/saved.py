@@ -47,7 +47,10 @@ def fill(shapes: Any, arrays: dict[str, np.ndarray]) -> Any:
     """The tree that `write` stored, given its shapes."""
 
     def stored(key: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> np.ndarray:
-        array = arrays.get(name := jax.tree_util.keystr(key))
+        name = jax.tree_util.keystr(key)
+        # Format 1 has a solver's solution alone.
+        array = np.array(True) if name.endswith(".converged") else arrays.get(name.replace(".solution", ""))
+        array = arrays.get(name, array)
         if array is None or array.shape != like.shape:
             raise UserError(f"The saved classifier's {name} does not fit its model: fit it again.")
         return array

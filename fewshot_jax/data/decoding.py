@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import io
 import itertools
 import math
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -126,8 +128,8 @@ class _DiskSplit(Split):
 
     def __init__(self, images: np.memmap, class_names: tuple[str, ...], class_sizes: np.ndarray):
         super().__init__(images, class_names, class_sizes)
-        self._descriptor = os.open(str(images.filename), os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
+        self._file, self._lock = io.FileIO(str(images.filename)), threading.Lock()
+        weakref.finalize(self, self._file.close)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         rows = np.asarray(rows, np.int64)
@@ -136,10 +138,14 @@ class _DiskSplit(Split):
             raise IndexError(f"rows {rows.min()} to {rows.max()} are out of bounds for {count} images")
         taken = np.empty((rows.size, row_bytes), np.uint8)
         offsets = (self.images.offset + rows.ravel() % count * row_bytes).tolist()
-        if hasattr(os, "posix_fadvise"):  # Not on macOS. The disk then fetches all rows at once, not in turn.
+        if hasattr(os, "posix_fadvise"):  # On Linux. The disk then fetches all rows at once, not in turn.
             for offset in offsets:
-                os.posix_fadvise(self._descriptor, offset, row_bytes, os.POSIX_FADV_WILLNEED)
-        for image, offset in zip(taken, offsets, strict=True):
-            if os.preadv(self._descriptor, [image.data], offset) != row_bytes:
-                raise UserError(f"{self.images.filename} was cut short while in use; run the command again.")
+                os.posix_fadvise(self._file.fileno(), offset, row_bytes, os.POSIX_FADV_WILLNEED)
+        with self._lock:
+            for image, offset in zip(taken, offsets, strict=True):
+                self._file.seek(offset)
+                if self._file.readinto(image.data) != row_bytes:
+                    raise UserError(
+                        f"{self.images.filename} was cut short while in use; run the command again."
+                    )
         return taken.reshape(*rows.shape, *self.images.shape[1:])

@@ -11,12 +11,13 @@ from typing import IO
 
 import numpy as np
 import pi_heif
-from PIL import Image, ImageCms, ImageOps, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageFile, ImageOps, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from fewshot_jax.data.dataset import Preprocessing
 from fewshot_jax.data.depth import Depth
 from fewshot_jax.errors import UserError
 
+VERSION = 2  # Raise it when the same file would give other pixels.
 MAX_FILE_BYTES = 2**30
 MAX_JPEG_PIXELS = 400_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
@@ -27,6 +28,7 @@ _SUFFIXES = (
 )
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error)
 _BITS = "fewshot_jax.bits"  # A key of a decoded picture's `info`.
+_DISPLAY_GAMMA, _SAME_GAMMA = 2.2, 0.05
 _DRAFT_SIDE = 512  # Large JPEGs decode several times faster at a reduced scale of at least this side.
 _LONGEST_STRIP = 16  # In shorter sides. Enlarging more of a thin picture, only to crop it, could fill memory.
 
@@ -36,9 +38,8 @@ def is_image_name(name: str) -> bool:
 
 
 def has_image_header(file: Path | IO[bytes]) -> bool:
-    _register_heic()
     try:
-        with Image.open(file, formats=_FORMATS):
+        with file.open("rb") if isinstance(file, Path) else file as opened, _open(opened):
             return True
     except Image.DecompressionBombError:
         return True
@@ -73,6 +74,8 @@ def decode(content: bytes | np.ndarray | Image.Image, name: str) -> Image.Image:
         if isinstance(content, Image.Image):
             return _to_rgb(ImageOps.exif_transpose(content), _white_is_zero(content))
         image = _open(io.BytesIO(content))
+        if image.format == "PNG" and image.tile[0].args == "RGB;16B" and "transparency" in image.info:
+            image.info["transparency"] = tuple(value >> 8 for value in image.info["transparency"])
         image.draft(None, (_DRAFT_SIDE, _DRAFT_SIDE))
         ImageOps.exif_transpose(image, in_place=True)
         return _to_rgb(image, _white_is_zero(image))
@@ -119,7 +122,7 @@ def _central_box(image: Image.Image, width: int, height: int) -> tuple[int, int,
     return left, top, left + width, top + height
 
 
-def _open(file: IO[bytes]) -> Image.Image:
+def _open(file: IO[bytes]) -> ImageFile.ImageFile:
     _register_heic()
     try:
         return Image.open(file, formats=_FORMATS)
@@ -164,7 +167,9 @@ def bits_in(content: bytes | np.ndarray | Image.Image, name: str) -> int:
     with contextlib.suppress(Image.DecompressionBombError, *_DECODING_ERRORS):  # `decode` says what is wrong.
         if isinstance(content, bytes) and not _is_deep(_open(io.BytesIO(content))):
             return 0
-    return bits_of(decode(content, name))
+    return bits_of(
+        content if isinstance(content, Image.Image) and _BITS in content.info else decode(content, name)
+    )
 
 
 def _is_deep(image: Image.Image) -> bool:
@@ -178,10 +183,13 @@ def bits_of(decoded: Image.Image) -> int:
 
 def _to_rgb(image: Image.Image, white_is_zero: bool = False) -> Image.Image:
     profile, bits = image.info.get("icc_profile"), bits_of(image)
-    if _is_deep(image):  # Pillow's own conversion clips these at 255, and inverts none.
-        image = _from_array(np.asarray(image))
+    gamma, alpha = None if profile or "srgb" in image.info else image.info.get("gamma"), None
+    if _is_deep(image):  # Pillow's own conversion clips these at 255, inverts none and hides none.
+        values, hidden = np.asarray(image), image.info.get("transparency")
+        if hidden is not None:
+            alpha, values = Image.fromarray(values != hidden), np.where(values == hidden, 0, values)
+        image = _from_array(values)
         image, bits = (ImageOps.invert(image), 0) if white_is_zero else (image, bits_of(image))
-    alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
@@ -191,8 +199,17 @@ def _to_rgb(image: Image.Image, white_is_zero: bool = False) -> Image.Image:
         image = transform.apply(image)
     if image.mode == "CMYK":
         image = image.convert("RGB")
-    image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
-    image.info[_BITS] = bits
+    if gamma and abs(gamma * _DISPLAY_GAMMA - 1) > _SAME_GAMMA:
+        image = image.point(lambda value: round(255 * (value / 255) ** (1 / (gamma * _DISPLAY_GAMMA))))
+    image = _on_white(image, alpha) if alpha else image
+    image.info = {_BITS: bits}
+    return image
+
+
+def _on_white(image: Image.Image, alpha: Image.Image) -> Image.Image:
+    image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    if alpha.getextrema()[0] == 0 and image.getextrema() == ((255, 255),) * 3:
+        raise ValueError("it is blank, as all of it is white or transparent")
     return image
 
 

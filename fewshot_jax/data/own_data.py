@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 import PIL
 
-from fewshot_jax.data import duplicates, storage
+from fewshot_jax.data import duplicates, images, storage
 from fewshot_jax.data.class_split import assign_splits
 from fewshot_jax.data.dataset import Dataset, Preprocessing
 from fewshot_jax.data.decoding import Protocol, cached_pixels, discard_stale, lazy_dataset
@@ -16,7 +16,7 @@ from fewshot_jax.data.entries import Entry, Source, map_images
 from fewshot_jax.data.index import Index, build_index, inspect
 from fewshot_jax.errors import UserError
 
-_INDEXER = 3  # Raise it when the same files would give other classes, splits or pixels.
+_INDEXER = 4  # Raise it when the same files would give other classes or splits.
 _LISTED_CLASSES = 20
 _logger = logging.getLogger(__name__)
 
@@ -55,7 +55,9 @@ def report(name: str, index: Index) -> None:
 def source_index(name: str, source: Source) -> Index:
     """Returns the cached index, made anew if a file or the decoder has changed."""
     folder = source.cache_dir
-    key = hashlib.sha256(f"{source.signature} {PIL.__version__} {_INDEXER}".encode()).hexdigest()[:16]
+    key = hashlib.sha256(
+        f"{source.signature} {PIL.__version__} {_INDEXER} {images.VERSION}".encode()
+    ).hexdigest()[:16]
     path = folder / f"index-{key}.npz"
     with contextlib.suppress(UserError):
         return Index.load(path, "delete it")

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
+
 from fewshot_jax.data import storage, trees
 from fewshot_jax.data.class_split import split_named
 from fewshot_jax.data.entries import Entry, Source
@@ -102,4 +104,12 @@ def _tfrecords(paths: Iterable[Path]) -> Iterator[bytes]:
         with path.open("rb") as file:
             while header := file.read(12):
                 (length,) = struct.unpack("<Q4x", header)
-                yield struct.unpack(f"{length}s4x", file.read(min(length, MAX_FILE_BYTES) + 4))[0]
+                record, checksum = struct.unpack(f"<{length}sI", file.read(min(length, MAX_FILE_BYTES) + 4))
+                if checksum != _masked_crc(record):
+                    raise ValueError("a record has changed")
+                yield record
+
+
+def _masked_crc(record: bytes) -> int:
+    crc = google_crc32c.value(record)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32

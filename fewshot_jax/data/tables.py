@@ -19,6 +19,7 @@ import charset_normalizer
 
 from fewshot_jax.data import images, trees
 from fewshot_jax.data.class_split import require_distinct_spellings, split_named
+from fewshot_jax.data.code_pages import is_other_script
 from fewshot_jax.data.entries import Entry, Source
 from fewshot_jax.errors import UserError
 
@@ -119,8 +120,8 @@ def _read_rows(table: Path) -> Iterator[_Row]:
     readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1)
     # Valid UTF-8 beyond ASCII is no accident, even where another reading looks more like a language.
     text = min(readings, key=lambda each: each.encoding != "utf_8" or not each.multi_byte_usage, default=None)
-    if text is None:
-        raise UserError(f"{table} is not text in a known encoding; save it as CSV UTF-8.")
+    if text is None or (text.encoding == "cp1252" and is_other_script(content, "cp1252")):
+        raise UserError(f"{table} is not in UTF-8, UTF-16 or a Western encoding; save it as CSV UTF-8.")
     shape = _find_shape(table, str(text)[:_MAX_TITLE_CHARACTERS])
     for line, cells in _cells(table, str(text), shape.delimiter):
         if line < shape.first_line or not any(cells) or cells == shape.header:

@@ -16,10 +16,12 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from fewshot_jax.data import images
+from fewshot_jax.data.code_pages import is_other_script
 from fewshot_jax.errors import UserError
 
 MAX_EXPANSION = 200
 _FREE_EXPANSION_BYTES = 2**31
+_UTF8_FLAG = 0x800
 _TAR_PADDING_BYTES = 2**20
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _LITTER = re.compile(
@@ -155,11 +157,16 @@ def _path_inside(name: str, archive: Path) -> str:
 
 def _zip_members(archive: Path, stack: contextlib.ExitStack) -> Iterator[_Member]:
     file = stack.enter_context(zipfile.ZipFile(archive))
+    legacy = []
     for info in file.infolist():
         name = info.filename
-        with contextlib.suppress(UnicodeError):  # macOS writes UTF-8 names without flagging them so.
-            name = name.encode("cp437").decode()
+        try:  # macOS writes UTF-8 names without flagging them so.
+            name = name if info.flag_bits & _UTF8_FLAG else name.encode("cp437").decode()
+        except UnicodeError:
+            legacy.append(name)
         yield _Member(name, info.file_size, name.endswith(("/", "\\")), functools.partial(file.open, info))
+    if legacy and is_other_script("\n".join(legacy).encode("cp437", "replace"), "cp437"):
+        raise UserError(f"The names in {archive} are not in UTF-8; extract it, or pack it with UTF-8 names.")
 
 
 def _tar_members(archive: Path, stack: contextlib.ExitStack) -> Iterator[_Member]:

@@ -10,6 +10,7 @@ import optax
 from fewshot_jax.heads.base import Head
 from fewshot_jax.heads.linear import Linear, Weights
 from fewshot_jax.heads.prototypes import unit
+from fewshot_jax.solution import Solved
 from fewshot_jax.task import ABSENT_LOGIT, Examples
 
 _MOST_ITERATIONS = 100
@@ -27,15 +28,15 @@ class Logistic(Head):
     positive = ("c",)
     c: float = 10.0
 
-    def fit(self, weights: Any, support: Examples) -> Weights:
+    def fit(self, weights: Any, support: Examples) -> Solved:
         assert support.ways is not None
-        features, solver = jax.lax.stop_gradient(support.inputs), optax.lbfgs()
+        features, solver = unit(jax.lax.stop_gradient(support.inputs)), optax.lbfgs()
         shares = (
             support.membership @ (1 / jnp.maximum(support.membership.sum(axis=0), 1)) / support.present.sum()
         )
 
         def loss(weights: Weights) -> jax.Array:
-            logits = jnp.where(support.present, self.apply(weights, features), ABSENT_LOGIT)
+            logits = jnp.where(support.present, Linear().apply(weights, features), ABSENT_LOGIT)
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, support.targets)
             penalty = jnp.square(weights["kernel"]).sum() / (2 * self.c)
             return losses @ shares + penalty / support.kept.sum()
@@ -54,7 +55,8 @@ class Logistic(Head):
 
         kernel = jnp.zeros((features.shape[1], support.ways), features.dtype)
         start = {"kernel": kernel, "bias": kernel[0]}
-        return jax.lax.while_loop(is_unfinished, step, (start, solver.init(start)))[0]
+        found, state = jax.lax.while_loop(is_unfinished, step, (start, solver.init(start)))
+        return Solved(found, optax.tree.norm(optax.tree.get(state, "grad")) <= 10 * _TOLERANCE)
 
-    def apply(self, fitted: Weights, features: jax.Array) -> jax.Array:
-        return Linear().apply(fitted, unit(features))
+    def apply(self, fitted: Solved, features: jax.Array) -> jax.Array:
+        return Linear().apply(fitted.solution, unit(features))

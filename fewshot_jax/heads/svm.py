@@ -9,10 +9,12 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from fewshot_jax.heads.base import Tuned
+from fewshot_jax.solution import Solved
 from fewshot_jax.task import Examples
 
 _MOST_ITERATIONS = 2000
 _MOST_BACKWARD_ITERATIONS = 50
+_ACCEPTED_GAP = 1e-2
 _RELAXATION = 1.8
 
 
@@ -31,21 +33,21 @@ class SVM(Tuned):
     c: float = 0.1
     scale: float = 1.0
 
-    def fit(self, weights: Any, support: Examples) -> jax.Array:
+    def fit(self, weights: Any, support: Examples) -> Solved:
         features = jnp.where(support.kept[:, None], support.inputs, 0)
         gram, labels = self.c * features @ features.T, support.membership.astype(features.dtype)
         # A trace of ridge makes the solution unique when examples repeat.
         typical = 1 + stop_gradient(jnp.trace(gram)) / support.kept.sum()
         gram += jnp.finfo(gram.dtype).eps ** 0.75 * typical * jnp.eye(len(gram))
-        shares = _solve(stop_gradient(gram), labels, support.kept[:, None] & support.present)
+        shares, converged = _solve(stop_gradient(gram), labels, support.kept[:, None] & support.present)
         dual = _differentiable(gram, labels, shares)
-        return weights["scale"] * self.c * features.T @ dual
+        return Solved(weights["scale"] * self.c * features.T @ dual, converged)
 
-    def apply(self, fitted: jax.Array, features: jax.Array) -> jax.Array:
-        return features @ fitted
+    def apply(self, fitted: Solved, features: jax.Array) -> jax.Array:
+        return features @ fitted.solution
 
 
-def _solve(gram: jax.Array, labels: jax.Array, allowed: jax.Array) -> jax.Array:
+def _solve(gram: jax.Array, labels: jax.Array, allowed: jax.Array) -> Solved:
     """The rows P [n, ways] on the simplex that minimise tr(A' gram A) / 2 - tr(A' labels), A = labels - P.
 
     Douglas-Rachford splitting solves for the quadratic exactly at each step, so the large eigenvalue that
@@ -66,7 +68,8 @@ def _solve(gram: jax.Array, labels: jax.Array, allowed: jax.Array) -> jax.Array:
     def is_unfinished(carry: Any) -> jax.Array:
         return (carry[2] > 10 * tolerance) & (carry[3] < _MOST_ITERATIONS)
 
-    return jax.lax.while_loop(is_unfinished, step, (labels, labels, one, 0))[1]
+    _, shares, gap, _ = jax.lax.while_loop(is_unfinished, step, (labels, labels, one, 0))
+    return Solved(shares, gap <= _ACCEPTED_GAP)
 
 
 def _onto_simplex(rows: jax.Array) -> jax.Array:

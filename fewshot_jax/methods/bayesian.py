@@ -7,7 +7,7 @@ from fewshot_jax.methods.composed import Composed
 from fewshot_jax.methods.hierarchical import Hierarchical
 from fewshot_jax.nets import Backbone
 
-_NO_BACKBONE = Backbone.of()  # These heads have networks of their own, which read the inputs.
+_NO_BACKBONE = Backbone((), normalises=False)  # These heads have networks of their own.
 
 
 def meta_qda(

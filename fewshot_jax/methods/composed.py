@@ -84,7 +84,7 @@ class Composed(Learner):
 
     @property
     def transductive(self) -> bool:
-        return self.norm == "batch"
+        return self.norm == "batch" and self.backbone.normalises
 
     @property
     def steps(self) -> int:

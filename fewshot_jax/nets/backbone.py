@@ -22,11 +22,13 @@ class Backbone:
     Attributes:
         frozen: Components whose parameters get no gradient.
         weights: Gives the parameters to start from, in place of random ones.
+        normalises: Whether any component may measure statistics of its batch.
     """
 
     components: tuple[tuple[str, nn.Module], ...]
     frozen: tuple[str, ...] = ()
     weights: Callable[[], Tree] | None = None
+    normalises: bool = True
 
     @classmethod
     def of(cls, **components: nn.Module) -> Self:
@@ -39,10 +41,10 @@ class Backbone:
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` components, and the rest."""
         before, after = self.components[:count], self.components[count:]
-        return type(self)(before, self.frozen), type(self)(after, self.frozen)
+        return self._stretch(before), self._stretch(after)
 
     def singly(self) -> list[Self]:
-        return [type(self)((component,), self.frozen) for component in self.components]
+        return [self._stretch((component,)) for component in self.components]
 
     def own(self, params: Tree) -> Tree:
         """The components' share of a learner's parameters."""
@@ -72,10 +74,9 @@ class Backbone:
             inputs, variables = module.init_with_output(jax.random.fold_in(key, index), inputs, None)
             params[name], statistics[name] = variables.get("params", {}), variables.get(STATISTICS, {})
         if self.weights is not None:
-            # As constants, the weights would be compiled into the program and cached with it. They are
-            # read outside the callback, which would bury a bad file's message in a traceback.
-            weights = self.weights()
-            params = jax.pure_callback(lambda: weights, jax.eval_shape(lambda: params))
+            params = jax.tree.map(
+                lambda like, weight: weight.astype(like.dtype, copy=False), params, self.weights()
+            )
         return params, statistics, inputs
 
     def measure(self, params: Tree, inputs: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, Tree]:
@@ -93,6 +94,9 @@ class Backbone:
             variables = {"params": self._guarded(params, name), STATISTICS: statistics.get(name, {})}
             inputs = module.apply(variables, inputs, None, mutable=False)  # type: ignore[assignment]
         return inputs
+
+    def _stretch(self, components: tuple[tuple[str, nn.Module], ...]) -> Self:
+        return dataclasses.replace(self, components=components, weights=None)
 
     def _guarded(self, params: Tree, name: str) -> Tree:
         return jax.lax.stop_gradient(params[name]) if name in self.frozen else params[name]

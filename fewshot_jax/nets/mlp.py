@@ -37,4 +37,4 @@ class Perceptron(nn.Module):
 
 def mlp(width: int = 40) -> Backbone:
     """Two ReLU layers without normalisation, as the components `early` and `penult`."""
-    return Backbone.of(early=Layer(width), penult=Layer(width))
+    return Backbone((("early", Layer(width)), ("penult", Layer(width))), normalises=False)

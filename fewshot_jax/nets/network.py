@@ -41,7 +41,9 @@ class Pretrained:
             _Component(self, range(depth - blocks, depth), False),
         )
         divided = weights and _ByComponent(weights, early.blocks)
-        return Backbone((("early", early), ("penult", penult)), frozen=("early",), weights=divided)
+        return Backbone(
+            (("early", early), ("penult", penult)), frozen=("early",), weights=divided, normalises=False
+        )
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"family": type(self.architecture).__name__}

@@ -1,7 +1,9 @@
 """A user's own Flax module as a backbone."""
 
+import functools
 import runpy
 from collections.abc import Callable
+from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -16,16 +18,26 @@ def names_code(name: str) -> bool:
     return name.rpartition(":")[0].endswith(".py")
 
 
+def source_of(name: str) -> bytes:
+    if not (path := user_path(name.rpartition(":")[0])).is_file():
+        raise UserError(f"There is no file {path}: name your backbone as FILE.py:FUNCTION.")
+    return path.read_bytes()
+
+
 def from_file(name: str, blocks: int = 1) -> Backbone:
     """Runs the file of `FILE.py:NAME`, and calls its `NAME()` for a Flax module or a `Backbone`."""
     file, _, attribute = name.rpartition(":")
-    if not (path := user_path(file)).is_file():
-        raise UserError(f"There is no file {path}: name your backbone as FILE.py:FUNCTION.")
-    factory = runpy.run_path(str(path)).get(attribute)
-    made = factory() if callable(factory) and not isinstance(factory, nn.Module) else factory
+    made = _made((path := user_path(file)).absolute(), source_of(name), attribute)
     if not isinstance(made, Backbone | nn.Module):
         raise UserError(f"{path} has no {attribute} that gives a Flax module or a Backbone: check the name.")
     return made if isinstance(made, Backbone) else from_module(made, blocks)
+
+
+@functools.cache
+def _made(path: Path, source: bytes, attribute: str) -> object:
+    """It runs once for each `source`, so that equal configs give equal backbones."""
+    factory = runpy.run_path(str(path)).get(attribute)
+    return factory() if callable(factory) and not isinstance(factory, nn.Module) else factory
 
 
 def from_module(module: nn.Module, blocks: int = 1) -> Backbone:
@@ -40,7 +52,9 @@ def from_module(module: nn.Module, blocks: int = 1) -> Backbone:
         raise UserError(f"model.blocks is {blocks}, but must be from 1 to this backbone's {len(layers)}.")
     early, penult = layers[:-blocks], layers[-blocks:]
     return Backbone(
-        (("early", _Layers(early)), ("penult", _Layers(penult))), frozen=() if early else ("early",)
+        (("early", _Layers(early)), ("penult", _Layers(penult))),
+        frozen=() if early else ("early",),
+        normalises=False,
     )
 
 

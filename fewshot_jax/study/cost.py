@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fewshot_jax import inner
-from fewshot_jax.build import build_learner
+from fewshot_jax.config.build import build_learner
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.methods import Composed
 from fewshot_jax.study.store import Store

@@ -37,12 +37,12 @@ def run_trials(store: Store, trials: Sequence[Trial], deadline: float = math.inf
     for trial in (trial for trial in trials if store.missing(trial)):
         if time.monotonic() > deadline:
             return
-        workdir = store.workdir(trial)
+        experiment, workdir = Experiment(trial.config), store.workdir(trial)
+        store.begin(trial)
         if (done := workdir.latest.step() or 0) > trial.config.train.steps:
             warn("%s is past this length, at step %d, so its cells stay missing.", workdir.path, done)
             continue
         logger.info("%s, seed %d", trial.name, trial.config.seed)
-        experiment = Experiment(trial.config)
         trained_on = sources.describe(experiment.datasets)["fingerprint"]
         require_copy(known, trial.config.data.name, trained_on, store.path)
         if not experiment.train(workdir.path, deadline):
@@ -85,7 +85,9 @@ def _test(
     testers = {cell: model.tester(cell.ways, cell.predictor, cell.steps) for cell in cells}
     learners = [WithSimilarity(each) if cell.similarity else each for cell, each in testers.items()]
     tasks, costs = cells[0].tasks, cells[0].costs
-    [scores] = evaluate_all(learners, [model.variables], episodes, tasks, EPISODE_SEED, bins=costs)
+    [scores] = evaluate_all(
+        learners, [model.variables], episodes, tasks, EPISODE_SEED, bins=costs, probe=costs
+    )
     found = {
         cell: {name: estimate.per_task.round(6).tolist() for name, estimate in each.items()}
         for cell, each in zip(cells, scores, strict=True)

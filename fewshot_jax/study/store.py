@@ -1,7 +1,9 @@
 """A study's folder: its runs, and their scores on every task."""
 
 import json
+import logging
 import os
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,11 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fewshot_jax.config import completed
+from fewshot_jax.config.history import flat
+from fewshot_jax.config.plan import first_difference
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import Estimate
 from fewshot_jax.paths import atomic, user_path
+from fewshot_jax.study.signature import agree, signature
 from fewshot_jax.study.trial import Cell, Trial
 from fewshot_jax.workdir import Workdir
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -25,34 +32,46 @@ class Scored(NamedTuple):
     device: str
 
 
+class _File(NamedTuple):
+    cells: dict[Cell, Scored]
+    signature: list[float] | None = None  # of the code that trained and tested the run
+    is_stale: bool = False
+
+
 class Store:
     """`runs/` holds workdirs. `scores/` holds a small file for each, and is all that merging needs."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = user_path(path)
-        self._read: dict[Trial, dict[Cell, Scored]] = {}
+        self._read: dict[Trial, _File] = {}
 
     def workdir(self, trial: Trial) -> Workdir:
         return Workdir(self.path / "runs" / trial.name).for_seed(trial.config.seed)
 
     def scores(self, trial: Trial) -> dict[Cell, Scored]:
-        if trial not in self._read:
-            self._read[trial] = self._load(trial)
-        return self._read[trial]
+        """Those that the method's present code would give."""
+        return {} if (found := self._stored(trial)).is_stale else found.cells
 
     def missing(self, trial: Trial) -> list[Cell]:
         return [cell for cell in trial.cells if cell not in self.scores(trial)]
 
-    def add(self, trial: Trial, new: Mapping[Cell, Scored]) -> None:
+    def begin(self, trial: Trial) -> None:
+        """Records what the method computes. A run that other code made moves aside, with its scores."""
+        self._set_aside_if_stale(trial)
+        if self._stored(trial).signature is None:
+            self.add(trial, {}, signature(trial.config))
+
+    def add(self, trial: Trial, new: Mapping[Cell, Scored], signature: list[float] | None = None) -> None:
         """Keeps what is there already."""
+        self._set_aside_if_stale(trial)
         with self.workdir(trial).locked():
-            scores = self._read[trial] = {**new, **self._load(trial)}
-            cells = [{"cell": cell._asdict(), **scored._asdict()} for cell, scored in scores.items()]
+            old = self._load(trial)
+            file = self._read[trial] = _File({**new, **old.cells}, old.signature or signature)
+            cells = [{"cell": cell._asdict(), **scored._asdict()} for cell, scored in file.cells.items()]
+            content = {"config": trial.config.to_dict(), "signature": file.signature, "cells": cells}
             self._file(trial).parent.mkdir(exist_ok=True)
             with atomic(self._file(trial)) as path:
-                path.write_text(
-                    json.dumps({"format": FORMAT, "config": trial.config.to_dict(), "cells": cells})
-                )
+                path.write_text(json.dumps({"format": FORMAT} | content))
 
     def merge(self, other: "Store", trials: list[Trial]) -> int:
         """Takes over the scores that only `other` has. Returns the number of those cells."""
@@ -62,7 +81,7 @@ class Store:
         added = 0
         for trial in trials:
             if new := other.scores(trial).keys() - self.scores(trial).keys():
-                self.add(trial, other.scores(trial))
+                self.add(trial, other.scores(trial), other._stored(trial).signature)
                 added += len(new)
         return added
 
@@ -81,24 +100,44 @@ class Store:
         found = [self.scores(trial)[cell].metrics[metric] for trial in seeds if cell in self.scores(trial)]
         return Estimate(100 * np.mean(found, axis=0)) if found else None
 
+    def _set_aside_if_stale(self, trial: Trial) -> None:
+        if not self._stored(trial).is_stale:
+            return
+        with (workdir := self.workdir(trial)).locked():
+            aside = Path(tempfile.mkdtemp(prefix=f"outdated-{trial.name}-", dir=self.path))
+            logger.warning("%s computes something else now, so its run moves to %s.", trial.name, aside)
+            workdir.path.rename(aside / workdir.path.name)
+            self._file(trial).rename(aside / self._file(trial).name)
+        del self._read[trial]
+
     def _file(self, trial: Trial) -> Path:
         return self.path / "scores" / f"{trial.name}-seed{trial.config.seed}-{trial.config.train.steps}.json"
 
-    def _load(self, trial: Trial) -> dict[Cell, Scored]:
+    def _stored(self, trial: Trial) -> _File:
+        if trial not in self._read:
+            self._read[trial] = self._load(trial)
+        return self._read[trial]
+
+    def _load(self, trial: Trial) -> _File:
         path = self._file(trial)
         if not path.exists():
-            return {}
+            return _File({})
         try:
             stored: dict[str, Any] = json.loads(path.read_bytes())
             if stored["format"] > FORMAT:
                 raise UserError(f"{path} was written by a newer fewshot-jax: upgrade to open it.")
-            if completed(stored["config"]).to_dict() != trial.config.to_dict():
-                raise UserError(f"{path} belongs to another config: move it away, or choose another workdir.")
-            return {Cell(**each.pop("cell")): Scored(**each) for each in stored["cells"]}
+            theirs = flat(completed(stored["config"]))
+            cells = {Cell(**each.pop("cell")): Scored(**each) for each in stored["cells"]}
+        except UserError:
+            raise
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"{path} cannot be read: restore it, or delete it to test its run again."
             ) from error
+        if key := first_difference(flat(trial.config), theirs):
+            raise UserError(f"{path} has another {key}: move it away, or choose another workdir.")
+        recorded = stored.get("signature")
+        return _File(cells, recorded, recorded is not None and not agree(recorded, signature(trial.config)))
 
 
 def require_copy(known: dict[str, str], dataset: str, fingerprint: str, where: Path) -> None:

@@ -29,11 +29,9 @@ def step_seconds(trainer: Trainer, most_steps: int, clock: Callable[[], float] =
 
 def training_seconds(experiment: Experiment) -> float:
     """Of all the steps of all stages, without compiling or validation."""
-    stages = [(experiment.pretrainer, experiment.pretraining), (experiment.trainer, experiment.config)]
     return sum(
-        config.train.steps * step_seconds(trainer, config.train.steps, _work_clock)
-        for trainer, config in stages
-        if trainer and config
+        stage.schedule.steps * step_seconds(trainer, stage.schedule.steps, _work_clock)
+        for stage, trainer in zip(experiment.plan.stages, experiment.trainers, strict=True)
     )
 
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
+from fewshot_jax.config.fitting import fitted
+
 
 class Cell(NamedTuple):
     """One test of a trained run. Every run meets the same episodes in it."""
@@ -34,3 +36,6 @@ class Trial:
     name: str
     config: ConfigDict
     cells: tuple[Cell, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "config", fitted(self.config))

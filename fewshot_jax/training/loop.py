@@ -86,6 +86,7 @@ def _train_together(
             metrics = jax.tree.map(lambda *parts: np.concatenate(parts), *calls)
 
             due, halt = step % schedule.checkpoint_every == 0 or step == schedule.steps, interrupted()
+            validated = []
             for index, run in enumerate(runs):
                 row = {name: float(values[:, index].mean()) for name, values in metrics.items()}
                 if not due:
@@ -93,9 +94,11 @@ def _train_together(
                 if due or halt:
                     state = jax.tree.map(lambda leaf, index=index: np.array(leaf)[index, ...], states)
                     if due:
-                        _validate(trainer, run, step, state, row, schedule, validation)
+                        state = _validate(trainer, run, step, state, row, schedule, validation)
+                        validated.append(state)
                     # It goes last: until it is there, a restart repeats all the above.
                     run.workdir.latest.save(step, flax.serialization.to_state_dict(state))
+            states = trainer.stack(validated) if due else states
             progress.set_postfix(loss=f"{metrics['loss'].mean():.3f}")
             if halt:
                 logger.info("Step %d is saved: repeat the command to go on.", step)
@@ -121,8 +124,8 @@ def _validate(
     row: dict[str, float],
     schedule: Schedule,
     validation: Episodes | None,
-) -> None:
-    """Validates, logs, and keeps the variables if they are the best so far."""
+) -> TrainState:
+    """Validates, logs, and keeps the best variables so far. Returns the state with the learner's choices."""
     merit, variables = float(step), state.variables
     if validation is not None:
 
@@ -138,6 +141,7 @@ def _validate(
     run.workdir.log(step, row)
     run.workdir.write(CURVE, lambda path: plot_curve(run.workdir.metrics(), path))
     run.workdir.keep_if_best(step, variables, merit)
+    return state._replace(variables=variables)
 
 
 def _require_finite(metrics: dict[str, np.ndarray], first: int, workdir: Workdir) -> None:

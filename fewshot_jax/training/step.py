@@ -41,14 +41,14 @@ class Trainer:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parallel", self.parallel.sharing(self.tasks_per_batch))
-        self._init.eval_shape(np.uint32(0))  # A learner that cannot be built fails here, before compiling.
+        _ = self._init  # A learner that cannot be built fails here, before compiling.
 
     def init(self, seed: int) -> TrainState:
-        return jax.device_get(self._init(np.uint32(seed)))
+        return jax.device_get(self._init[0](np.uint32(seed)))
 
     def require_fit(self, earlier: Variables) -> None:
         """Raises the reason if the learner cannot start from these variables."""
-        jax.eval_shape(self.learner.inherit, self._init.eval_shape(np.uint32(0)).variables, earlier)
+        jax.eval_shape(self.learner.inherit, self._init[1].variables, earlier)
 
     def stack(self, states: Sequence[TrainState]) -> TrainState:
         """The states of several seeds as one, on the devices."""
@@ -132,13 +132,18 @@ class Trainer:
         return jax.eval_shape(self.episodes.blank)
 
     @functools.cached_property
-    def _init(self) -> Any:
+    def _init(self) -> tuple[Callable[[Any], TrainState], TrainState]:
+        """A seed's first state, and its shapes."""
+
         def init(seed: jax.Array) -> TrainState:
             key = jax.random.fold_in(jax.random.key(seed), _INIT_STREAM)
             variables = self.learner.init(key, as_floats(self.episodes.blank()))
             return TrainState(variables, self.optimizer.init(variables["params"]))
 
-        return jax.jit(init)
+        # Pretrained weights go in as arguments. As constants, they would be compiled in and cached.
+        traced, shapes = jax.make_jaxpr(init, return_shape=True)(np.uint32(0))
+        run = jax.jit(functools.partial(jax.core.eval_jaxpr, traced.jaxpr))
+        return lambda seed: jax.tree.unflatten(jax.tree.structure(shapes), run(traced.consts, seed)), shapes
 
     def _step(self, state: TrainState, tasks: Task, numbers: Any) -> tuple[TrainState, Metrics]:
         def loss(params: Any, task: Task, seed: jax.Array, index: jax.Array) -> tuple[jax.Array, Report]:

@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 from sklearn.model_selection import cross_val_score
 
 from fewshot_jax import FewShotClassifier
@@ -106,8 +107,24 @@ def test_a_threshold_leaves_doubtful_images_unlabelled(network):
     blend = swatch("red", 50) // 2 + swatch("blue", 50) // 2
     sure, unsure = classifier.predict_proba([QUERIES[0], blend]).max(axis=1)
     classifier.set_params(threshold=(sure + unsure) / 2)
-    assert classifier.predict([QUERIES[0], blend]).tolist() == ["red", None]
+    assert classifier.predict([QUERIES[0], blend]).tolist() == ["red", ""]
     assert classifier.score([QUERIES[0], blend], ["red", "red"]) == 0.5
+    assert accuracy_score(["red", "red"], classifier.predict([QUERIES[0], blend])) == 0.5
+    assert classifier.set_params(unlabelled=None).predict([QUERIES[0], blend]).tolist() == ["red", None]
+
+
+@pytest.mark.parametrize(("classes", "unlabelled"), [([0, 1], -1), ([-1, 1], -2), ([False, True], -1)])
+def test_among_numbers_the_unlabelled_are_a_number_that_is_no_class(network, classes, unlabelled):
+    classifier = FewShotClassifier(network, threshold=1.0).fit(QUERIES[:2], classes)
+    assert classifier.predict([QUERIES[0] // 2 + QUERIES[1] // 2]).tolist() == [unlabelled]
+
+
+def test_a_score_counts_no_example_even_after_saving(fitted, tmp_path):
+    fitted.save(tmp_path / "saved")
+    (images, labels), loaded = swatches([1, 3, 8]), FewShotClassifier.load(tmp_path / "saved")
+    assert loaded.example_labels([images[0], QUERIES[0]]) == [labels[0], None]
+    assert loaded.score([*images, *QUERIES[:2]], [*labels, ANSWERS[0], "other"]) == 0.5
+    assert loaded.score(images, labels) == 1
 
 
 @pytest.mark.parametrize("method", [None, "tsa"])

@@ -115,7 +115,9 @@ def test_colours_hidden_by_transparency_become_white():
     want = np.where(alpha[..., None], COLOUR, 255)
     np.testing.assert_array_equal(decoded(encode(np.dstack([COLOUR, alpha]))), want)
     palette = Image.new("P", (2, 2))
-    assert (decoded(encode(palette, transparency=0)) == 255).all()
+    palette.putpalette([0, 0, 0, 9, 9, 9])
+    palette.putpixel((0, 0), 1)
+    assert decoded(encode(palette, transparency=0))[..., 0].tolist() == [[9, 255], [255, 255]]
 
 
 def test_preprocessing(tmp_path):
@@ -152,3 +154,42 @@ def test_truncated_files_are_named(format):
 def test_impossible_preprocessing(arguments):
     with refused("choose"):
         Preprocessing(*arguments)
+
+
+def png(values, colour_type, **chunks):
+    """A PNG of these big-endian samples, written without Pillow."""
+    height, width = values.shape[:2]
+    header = struct.pack(">IIBB3x", width, height, 8 * values.itemsize, colour_type)
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in values))
+    parts = [
+        (name.encode(), data) for name, data in {"IHDR": header, **chunks, "IDAT": rows, "IEND": b""}.items()
+    ]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+        for name, data in parts
+    )
+
+
+def test_a_linear_png_looks_as_its_usual_copy_does():
+    bright = COLOUR // 2 + 128
+    linear = np.uint8(np.rint(255 * (bright / 255) ** 2.2))
+    np.testing.assert_allclose(
+        decoded(png(linear, 2, gAMA=struct.pack(">I", 100_000))), np.int32(bright), atol=1
+    )
+    for usual in ({"gAMA": struct.pack(">I", 45_455)}, {"gAMA": struct.pack(">I", 100_000), "sRGB": b"\0"}):
+        np.testing.assert_array_equal(decoded(png(COLOUR, 2, **usual)), COLOUR)
+
+
+@pytest.mark.parametrize(("image", "colour_type"), [(GREY, 0), (COLOUR, 2)])
+def test_the_transparent_value_of_a_16_bit_png_is_white(image, colour_type):
+    values = (image.astype(np.uint16) * 257).astype(">u2")
+    found = decoded(png(values, colour_type, tRNS=values[0, :1].tobytes()))
+    shown = np.atleast_3d(image)
+    hidden = (shown == shown[0, 0]).all(axis=-1, keepdims=True)
+    np.testing.assert_array_equal(found, np.broadcast_to(np.where(hidden, 255, shown), found.shape))
+
+
+def test_white_on_transparent_is_named_as_blank():
+    with refused("x cannot be decoded .it is blank"):
+        decoded(encode(np.dstack([OPAQUE, 255 * np.uint8(GREY > 127)])))
+    assert decoded(encode(np.dstack([OPAQUE, OPAQUE]))).min() == 255

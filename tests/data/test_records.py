@@ -45,11 +45,24 @@ def builder():
     return builder
 
 
+def checksum(record):
+    """The format's masked CRC-32C, bit by bit."""
+    crc = 0xFFFFFFFF
+    for byte in record:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    crc ^= 0xFFFFFFFF
+    return (crc // 2**15 + crc % 2**15 * 2**17 + 0xA282EAD8) % 2**32
+
+
 def rewrite_as_tfrecord(builder):
     """Writing this format needs TensorFlow, so the test frames the records itself."""
     for split, info in builder.info.splits.items():
         records = builder.as_data_source(split, deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES)
-        framed = b"".join(struct.pack(f"<Q4x{len(record)}s4x", len(record), record) for record in records)
+        framed = b"".join(
+            struct.pack(f"<Q4x{len(each)}sI", len(each), each, checksum(each)) for each in records
+        )
         (path,) = info.filepaths
         path.with_name(path.name.replace("array_record", "tfrecord")).write_bytes(framed)
         path.unlink()
@@ -78,5 +91,13 @@ def test_truncated_records(builder, tfrecord, length):
         rewrite_as_tfrecord(builder)
     (path,) = builder.data_path.glob("*-train.*")
     path.write_bytes(path.read_bytes()[:length])
+    with refused("train files .* are damaged"):
+        load_dataset("toy_pets")
+
+
+def test_a_changed_tfrecord_is_refused(builder):
+    rewrite_as_tfrecord(builder)
+    (path,) = builder.data_path.glob("*-train.*")
+    path.write_bytes(path.read_bytes().replace(NAMES[0].encode(), NAMES[1].encode()))
     with refused("train files .* are damaged"):
         load_dataset("toy_pets")

@@ -5,8 +5,9 @@ import pytest
 
 from experiments.config_file import load_config
 from experiments.leaderboard.design import classifiers
-from fewshot_jax.build import build_learner, build_optimizer
-from fewshot_jax.config import check_ranges
+from fewshot_jax.config.base import check_ranges
+from fewshot_jax.config.build import build_learner
+from fewshot_jax.config.plan import Plan, idle_choices
 from fewshot_jax.errors import UserError
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.inner import first_order
@@ -91,9 +92,10 @@ def test_presets_are_the_papers_protocol(preset, name, steps, test_steps, rate, 
         (["meta_qda.py", "pretrain.steps=0"], "would keep a random backbone"),
         (["meta_qda.py:sinusoid", "pretrain.steps=5"], "are for images"),
         (["rfs.py:cifar"], "Unknown preset"),
-        (["protonet.py", "classes.rotation=1"], "No stage trains on classes"),
+        (["protonet.py", "classes.rotation=1"], "classes.rotation cannot act"),
         (["relation_net.py", "method.hidden=0"], "hidden is 0, but must be above 0"),
         (["cnp.py", "data.name=omniglot"], "is for regression"),
+        (["boil.py", "model.norm=running"], "wreck the features under running statistics"),
         (["npmaml.py", "task.shots=16"], "has 20 images, but episodes need 21"),
     ],
 )
@@ -112,7 +114,8 @@ def test_bad_input_is_refused_in_one_line(arguments, message):
 def test_every_config_builds_its_method(name, preset):
     settings = config(f"{name}.py:{preset}")
     check_ranges(settings)
-    build_optimizer(settings)
+    Plan.of(settings).training.optimizer.build()
+    assert not idle_choices(settings)
     assert settings.method.name == name
     inductive_family = name in metric.METHODS | transfer.METHODS | bayesian.METHODS
     if name in CLASSIFIERS:
@@ -124,7 +127,7 @@ def test_every_config_builds_its_method(name, preset):
 def test_optimisers_match_pytorchs(name, decay):
     torch = pytest.importorskip("torch")
     keys = (f"optimizer={name}", f"weight_decay={decay}", "learning_rate=0.1", "halve_every=0")
-    optimizer = build_optimizer(config("protonet.py", *(f"train.{key}" for key in keys)))
+    optimizer = Plan.of(config("protonet.py", *(f"train.{key}" for key in keys))).training.optimizer.build()
     ours = np.float32([1, -2, 3])
     state, theirs = optimizer.init(ours), torch.tensor(ours)
     kind, options = (
@@ -176,7 +179,7 @@ def test_missing_weights_are_named_before_a_run_begins(tmp_path):
 
 
 def test_a_run_goes_on_with_the_preprocessing_that_it_recorded(tmp_path):
-    settings = (*TINY, f"model.backbone={tiny_dinov2(tmp_path / 'network')}")
+    settings = (*TINY[1:], f"model.backbone={tiny_dinov2(tmp_path / 'network')}")
     Experiment(config("protonet.py", *settings)).train(run := tmp_path / "run")
     record = json.loads((run / "config.json").read_text())
     assert record["preprocessing"]["crop"] is None
@@ -194,7 +197,7 @@ def test_seeds_train_on_two_folders_without_test_classes_and_are_tested_on_a_thi
     names = f"{folder('a', ['train', 'val'], 16)},{folder('b', ['train', 'val'], 16)}"
     variable = ("task.variable=True", "task.min_ways=2", "task.max_ways=3", "task.max_support=4")
     settings = config(
-        "protonet.py", *TINY, *variable, f"data.name={names}", "data.image_size=16", "train.seeds=2"
+        "protonet.py", *TINY[:-1], *variable, f"data.name={names}", "data.image_size=16", "train.seeds=2"
     )
     assert Experiment(settings).run(tmp_path / "run") == []
 

@@ -8,7 +8,7 @@ from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.regression import Rows
 from fewshot_jax.data.sampling import Fixed
 from fewshot_jax.experiment import Experiment
-from fewshot_jax.leaks import Seen, unseen
+from fewshot_jax.leaks import Seen, backbone_saw_classes, unseen
 from fewshot_jax.model import Model
 from fewshot_jax.sweep import Grid, sweep
 from tests.data.samples import class_files, contents, expected, labels, refused, write
@@ -74,3 +74,9 @@ def test_a_folder_that_no_run_trained_on_is_tested_whole(tmp_path):
     [row] = sweep([Model.load("npmaml-mini-imagenet-2000-steps")], Grid([str(new)], [7], queries=2, tasks=2))
     assert row["test_ways"] == 7
     assert len(load_dataset(new).class_names("test")) == 2
+
+
+def test_a_result_says_whether_a_pretrained_backbone_saw_its_classes():
+    assert backbone_saw_classes("facebook/dinov2-small", "mini_imagenet") == "yes"
+    assert backbone_saw_classes("facebook/dinov2-small", "birds") == "unknown"
+    assert backbone_saw_classes(None, "mini_imagenet") == "no"

@@ -12,7 +12,9 @@ from experiments.paper.design import SCALES, Variant
 from experiments.paper.report import write_report
 from experiments.paper.results import Results, parts
 from experiments.report import Summary, as_page, difference
-from fewshot_jax.build import build_learner
+from fewshot_jax.config import PRESETS
+from fewshot_jax.config.build import build_learner
+from fewshot_jax.config.plan import Plan
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import Estimate
 from fewshot_jax.study import Store
@@ -43,7 +45,7 @@ def test_the_grid_is_the_papers_and_every_cell_can_be_tested():
     for variant, seeds in tables.items():
         preset = design.preset(variant.method, "paper" if variant.shots == 1 else "paper_5shot")
         assert [trial.config.seed for trial in seeds] == [0, 1, 2]
-        assert seeds[0].config.to_dict() == preset.to_dict()
+        assert Plan.of(seeds[0].config) == Plan.of(preset)
         tester = build_learner(preset).for_testing()
         assert (tester.head.name, tester.steps) == design.METHODS[variant.method]
     for trial in Results(PAPER, Store("")).all_trials[::3]:
@@ -132,3 +134,11 @@ def test_markup_in_a_report_stays_text(tmp_path):
     page = as_page("<script>alert(1)</script>", "<b>", tmp_path)
     assert "<script>" not in page
     assert "<b>" not in page
+
+
+def test_rows_from_before_a_preset_changed_are_not_reported(tmp_path, monkeypatch):
+    as_published(tmp_path / "old", methods=["npmaml"]).write(tmp_path)
+    monkeypatch.setitem(PRESETS["paper"], "train.learning_rate", 0.5)
+    (results := Results(PAPER, Store(tmp_path / "new"))).write(tmp_path)
+    assert results.found(design.Test(Variant("npmaml"))) is None
+    assert read_csv(tmp_path / "paper.csv")

@@ -83,3 +83,10 @@ def test_every_kind_of_method_runs_at_other_ways_and_shots_and_saves_a_classifie
         FewShotClassifier.load(tmp_path / "saved.safetensors").predict_proba(images), expected
     )
     assert (result["ways"], expected.shape) == (3, (7, 5))
+
+
+def test_another_method_keeps_the_modulation_as_another_predictor_does(tmp_path):
+    Experiment(config("simple_cnaps.py", *SMALL)).train(tmp_path)
+    model = Model.load(tmp_path)
+    assert model.using("nil").learner.modulation == model.learner.for_testing("nil").modulation
+    assert Model.from_record(model.using("nil").record()).learner.modulation

@@ -58,7 +58,7 @@ def test_ridge_matches_scikit_learn_on_classes_and_on_real_targets(support, quer
 def test_the_svm_matches_scikit_learn(support, c):
     peer = LinearSVC(C=c, multi_class="crammer_singer", fit_intercept=False, tol=1e-10, random_state=0)
     expected = peer.fit(support.inputs, support.targets).coef_.T
-    np.testing.assert_allclose(fitted(heads.SVM(c), support), expected, atol=1e-5)
+    np.testing.assert_allclose(fitted(heads.SVM(c), support).solution, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("scale", [0.05, 1, 5])
@@ -66,7 +66,7 @@ def test_the_svm_converges_in_single_precision_on_many_features_with_a_common_me
     random, targets = np.random.default_rng(0), np.arange(200) % 10
     inputs = scale * np.float32(2 + random.normal(size=(200, 32)) + random.normal(size=(10, 32))[targets] / 3)
     with jax.enable_x64(False):
-        found = np.float64(fitted(heads.SVM(0.1), Examples(inputs, targets, ways=10)))
+        found = np.float64(fitted(heads.SVM(0.1), Examples(inputs, targets, ways=10)).solution)
     peer = LinearSVC(C=0.1, multi_class="crammer_singer", fit_intercept=False, max_iter=10**5, random_state=0)
 
     def cost(kernel):
@@ -79,7 +79,7 @@ def test_the_svm_converges_in_single_precision_on_many_features_with_a_common_me
 def test_the_svms_gradient_matches_finite_differences(support, queries):
     @jax.jit
     def loss(features):
-        return jnp.sin(queries @ fitted(heads.SVM(0.3), support.with_inputs(features))).sum()
+        return jnp.sin(queries @ fitted(heads.SVM(0.3), support.with_inputs(features)).solution).sum()
 
     slope = (loss(support.inputs + 1e-5 * queries) - loss(support.inputs - 1e-5 * queries)) / 2e-5
     assert np.vdot(jax.grad(loss)(support.inputs), queries) == pytest.approx(float(slope), rel=1e-4)

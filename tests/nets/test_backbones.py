@@ -10,8 +10,8 @@ from PIL import Image
 from experiments.config_file import load_config
 from experiments.leaderboard.design import classifiers
 from fewshot_jax import FewShotClassifier, model
-from fewshot_jax.build import build_learner
 from fewshot_jax.config import compose
+from fewshot_jax.config.build import build_learner
 from fewshot_jax.data import Preprocessing
 from fewshot_jax.data.images import preprocess
 from fewshot_jax.experiment import Experiment

@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import signal
 
@@ -13,6 +14,7 @@ from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Fixed, Variable
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import evaluate
+from fewshot_jax.learner import Wrapper
 from fewshot_jax.nets import conv4
 from fewshot_jax.parallel import Parallel
 from fewshot_jax.task import as_floats
@@ -199,3 +201,18 @@ def test_a_signal_saves_between_checkpoints_and_the_restart_is_exact(
     resumed = run_to(trainer, tmp_path / "stopped", 20)
     np.testing.assert_array_equal(flat(resumed.latest.load()), flat(whole.latest.load()))
     assert resumed.metrics() == whole.metrics()
+
+
+def test_the_latest_checkpoint_has_what_validation_chose(tmp_path):
+    @dataclasses.dataclass(frozen=True)
+    class Choosing(Wrapper):
+        def init(self, key, task):
+            return super().init(key, task) | {"choices": np.float32(0)}
+
+        def choose(self, variables, fitness):
+            return variables | {"choices": np.array(variables["choices"] + 1)}
+
+    episodes, workdir = Episodes(blobs(), "train", Fixed(2, 1, 1)), Workdir(tmp_path)
+    trainer = Trainer(Choosing(methods.protonet(dense())), optax.sgd(0.1), episodes)
+    train(trainer, [Run(0, workdir)], Schedule(2, checkpoint_every=1, validation_tasks=2), episodes)
+    assert workdir.variables("latest")[0]["choices"] == 2

@@ -1,0 +1,35 @@
+"""Configs: their keys and presets, and the objects that they describe."""
+
+from fewshot_jax.config.base import base_config, completed, regression_config
+from fewshot_jax.config.build import compose
+from fewshot_jax.config.presets import (
+    AUGMENTED,
+    BY_CLASSES,
+    BY_CLASSES_PAPER,
+    CIFAR,
+    INDUCTIVE_PAPER,
+    MAML_PAPER,
+    PRESETS,
+    PRETRAINED,
+    PRETRAINED_BY_CLASSES,
+    PRETRAINED_PAPER,
+    Settings,
+)
+
+__all__ = [
+    "AUGMENTED",
+    "BY_CLASSES",
+    "BY_CLASSES_PAPER",
+    "CIFAR",
+    "INDUCTIVE_PAPER",
+    "MAML_PAPER",
+    "PRESETS",
+    "PRETRAINED",
+    "PRETRAINED_BY_CLASSES",
+    "PRETRAINED_PAPER",
+    "Settings",
+    "base_config",
+    "completed",
+    "compose",
+    "regression_config",
+]
