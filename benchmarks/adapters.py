@@ -10,14 +10,15 @@ from absl import flags
 from tabulate import tabulate
 
 from benchmarks.features import Sample, sampled
-from experiments.command import run
 from experiments.outputs import output_path, write_csv
 from fewshot_jax.classifier.embedder import Embedder
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Fixed
-from fewshot_jax.evaluation import Embedded, evaluate_all
+from fewshot_jax.evaluation import evaluate_all
+from fewshot_jax.evaluation.evaluator import Embedded
 from fewshot_jax.model import DEFAULT, Model
 from fewshot_jax.runtime import tune_process
+from fewshot_jax.runtime.command import run
 
 MODEL = flags.DEFINE_string("model", DEFAULT, "The pretrained backbone.")
 DATASETS = flags.DEFINE_list("datasets", "omniglot,cifar_fs", "Prepared benchmarks.")

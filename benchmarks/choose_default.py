@@ -19,21 +19,21 @@ from absl import flags
 from tabulate import tabulate
 
 from benchmarks import features
-from experiments.command import run
 from experiments.outputs import write_csv
 from fewshot_jax import heads
-from fewshot_jax.analysis.calibration import Reliability
-from fewshot_jax.calibrated import Calibrated, Law
 from fewshot_jax.classifier.review import review
 from fewshot_jax.data import Dataset
 from fewshot_jax.data.episodes import Episodes
-from fewshot_jax.data.sampling import Classes, Fixed
+from fewshot_jax.data.sampling import Fixed, Pool
 from fewshot_jax.evaluation import evaluate_all
 from fewshot_jax.learner import Learner, Variables
+from fewshot_jax.learners.calibrated import Calibrated, TemperaturePrior
 from fewshot_jax.methods import Composed
 from fewshot_jax.model import DEFAULT, Model
 from fewshot_jax.nets import Backbone
 from fewshot_jax.runtime import tune_process
+from fewshot_jax.runtime.command import run
+from fewshot_jax.targets.reliability import Reliability
 from fewshot_jax.task import Examples, Task
 
 SPLIT = flags.DEFINE_enum("split", "val", ["val", "test"], "Which classes.")
@@ -50,7 +50,7 @@ _CANDIDATES = (
     *(heads.Logistic(c) for c in (1.0, 10.0)),
     *(heads.ShrinkageLDA(whitening) for whitening in (0.0, 10.0, 30.0, 100.0)),
 )
-_DOUBT, _UNSUITED = 0.25, (0.0, 0.25, 0.5, 0.75, 0.9)
+_WIDTH, _UNSUITED = 0.25, (0.0, 0.25, 0.5, 0.75, 0.9)
 _THRESHOLDS = (0.5, 0.8, 0.9)
 
 
@@ -58,7 +58,7 @@ _THRESHOLDS = (0.5, 0.8, 0.9)
 class Uneven(Fixed):
     """Five classes with 1, 1, 3, 5 and 10 examples."""
 
-    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+    def draw(self, key: jax.Array, classes: Pool, largest_class: int) -> Task:
         task = super().draw(key, classes, largest_class)
         member = task.support.membership
         mask = (member & (member.cumsum(axis=0) <= np.array([1, 1, 3, 5, 10]))).any(axis=1)
@@ -69,7 +69,7 @@ class Uneven(Fixed):
 class Confused(Fixed):
     """Classes that overlap: a random share of a task's images, queries included, change places."""
 
-    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+    def draw(self, key: jax.Array, classes: Pool, largest_class: int) -> Task:
         task, rows_key, share_key, order_key = (
             super().draw(key, classes, largest_class),
             *jax.random.split(jax.random.fold_in(key, 3), 3),
@@ -102,7 +102,7 @@ def compare(
     """Each learner on the same episodes. Its lead is the paired difference from the first."""
     for dataset, (shots, shape) in itertools.product(datasets, shapes.items()):
         episodes = Episodes(dataset, split, shape)
-        [scores] = evaluate_all(list(learners.values()), [_NO_WEIGHTS], episodes, tasks, bins=True)
+        [scores] = evaluate_all(list(learners.values()), [_NO_WEIGHTS], episodes, tasks, report=True)
         for name, score in zip(learners, scores, strict=True):
             lead = score["accuracy"] - scores[0]["accuracy"]
             reliability = Reliability.pooled(score["bins"].per_task)
@@ -125,7 +125,7 @@ def compare(
             }
 
 
-def fit_law(head: heads.Head, datasets: Sequence[Dataset]) -> Law:
+def fit_prior(head: heads.Head, datasets: Sequence[Dataset]) -> TemperaturePrior:
     """The gap and power with the least cross-entropy at 1 and 5 shots."""
 
     @jax.jit
@@ -134,7 +134,8 @@ def fit_law(head: heads.Head, datasets: Sequence[Dataset]) -> Law:
         """The queries' logits at a gap of 1, less those of their own classes, and the odds."""
         fitted = head.fit({}, task.support)
         flat, linear = (
-            Law(1, power, 0).scale(task.support, head.apply(fitted, task.support.inputs)) for power in (0, 1)
+            TemperaturePrior(1, power, 0).scale(task.support, head.apply(fitted, task.support.inputs))
+            for power in (0, 1)
         )
         logits = flat * head.apply(fitted, task.query.inputs)
         return logits - logits.sum(axis=1, where=task.query.membership, keepdims=True), linear / flat
@@ -150,7 +151,7 @@ def fit_law(head: heads.Head, datasets: Sequence[Dataset]) -> Law:
         return scipy.special.logsumexp(point[0] * odds[:, None, None] ** point[1] * logits, axis=-1).mean()
 
     gap, power = scipy.optimize.minimize(loss, [10, 0], method="Nelder-Mead", options={"xatol": 0.005}).x
-    return Law(round(float(gap), 1), round(float(power), 2), _DOUBT)
+    return TemperaturePrior(round(float(gap), 1), round(float(power), 2), _WIDTH)
 
 
 def safeguards(learner: Calibrated, datasets: Sequence[Dataset]) -> Iterator[Row]:
@@ -203,9 +204,9 @@ def choose(datasets: Sequence[Dataset]) -> list[Row]:
     )
     print("Most accurate:", best(rows, "accuracy", 1))
     head = heads.ShrinkageLDA()
-    fitted = fit_law(head, datasets)
+    fitted = fit_prior(head, datasets)
     laws = [dataclasses.replace(fitted, unsuited=share) for share in _UNSUITED]
-    learners: dict[str, Learner] = {repr(law): Calibrated(on_features(head), law) for law in laws}
+    learners: dict[str, Learner] = {repr(prior): Calibrated(on_features(head), prior) for prior in laws}
     calibrated = list(compare(learners, datasets, "val", _VALIDATION_TASKS, _SHAPES | _HELD_OUT_SHAPES))
     gaps = {
         name: max(abs(row["confidence"] - row["accuracy"]) for row in calibrated if row["head"] == name)

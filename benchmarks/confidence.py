@@ -8,12 +8,13 @@ import collections
 from absl import flags
 
 from benchmarks import choose_default, features
-from experiments.command import run
-from fewshot_jax.data import folders
+from fewshot_jax.data.files import folders
+from fewshot_jax.data.images.reading import IMAGES
 from fewshot_jax.data.sampling import Fixed
 from fewshot_jax.model import Model
-from fewshot_jax.paths import user_path
 from fewshot_jax.runtime import tune_process
+from fewshot_jax.runtime.command import run
+from fewshot_jax.runtime.paths import user_path
 
 DATASETS = flags.DEFINE_list(
     "datasets", None, "Folders with a folder of at least 15 images per class.", required=True
@@ -29,7 +30,7 @@ def main(argv: list[str]) -> None:
     default = model.calibrated(choose_default.on_features(model.learner.head))
     for folder in map(user_path, DATASETS.value):
         files = collections.defaultdict(list)
-        for entry in folders.folder_source(folder).entries():
+        for entry in folders.folder_source(folder, IMAGES).entries():
             files[entry.label].append(entry.read())
         dataset = features.as_dataset(folder.name, "test", files, features.embedder(model))
         shapes = {str(shots): Fixed(min(_MOST_WAYS, len(files)), shots, _QUERIES) for shots in _SHOTS}

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fewshot_jax.classifier.embedder import Embedder
-from fewshot_jax.data import Dataset, Split, benchmarks, records
-from fewshot_jax.data.entries import Content
+from fewshot_jax.data import Dataset, Split, Standardisation
+from fewshot_jax.data.files.entries import Content
+from fewshot_jax.data.images import benchmarks, records
 from fewshot_jax.model import Model
 
 
@@ -54,4 +55,7 @@ def as_dataset(name: str, split: str, files: dict[str, list[Content]], embedder:
     """The cache of embeddings makes every call after the first quick."""
     features = embedder.all([content for each in files.values() for content in each], name, use_cache=True)
     sizes = np.array([len(each) for each in files.values()])
-    return Dataset(name, "sample", "", {split: Split(features, tuple(files), sizes)})
+    encoding = embedder.reader.encoding
+    if features.shape[1:] != encoding.shape:
+        encoding = Standardisation([0] * features.shape[1], [1] * features.shape[1])
+    return Dataset(name, "sample", "", {split: Split(features, tuple(files), sizes)}, encoding)

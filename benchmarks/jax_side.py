@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict
 from benchmarks.cases import Case
 from benchmarks.protocol import CLASSES, GPU_REPEATS, PER_CLASS, Side, random_images, serve
 from fewshot_jax import methods
-from fewshot_jax.data import Dataset, Split
+from fewshot_jax.data import Dataset, Preprocessing, Split
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Fixed
 from fewshot_jax.evaluation import evaluate
@@ -37,7 +37,9 @@ class JaxSide(Side):
         self.platform = jax.default_backend()
         split = Split(random_images(case), tuple(map(str, range(CLASSES))), np.full(CLASSES, PER_CLASS))
         shape = Fixed(case.ways, case.shots, case.queries)
-        self.episodes = Episodes(Dataset("noise", "", "", {"train": split}), "train", shape)
+        self.episodes = Episodes(
+            Dataset("noise", "", "", {"train": split}, Preprocessing(*split.inputs.shape[2:])), "train", shape
+        )
         self.trainer = Trainer(build_learner(case), optax.adam(1e-3, _ADAM_B1), self.episodes, case.tasks)
         self.case, self.seeds = case, itertools.count(1)
         state, rows = self.trainer.init(0), self.episodes.draw(0, 0, case.tasks)

@@ -13,15 +13,15 @@ import jax
 import optax
 from absl import flags
 
-from experiments.command import run
 from fewshot_jax import methods
 from fewshot_jax.data import load_dataset
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Fixed
+from fewshot_jax.data.sources import shared_format
 from fewshot_jax.evaluation import evaluate
 from fewshot_jax.nets import conv4
 from fewshot_jax.runtime import tune_process
-from fewshot_jax.sources import shared_preprocessing
+from fewshot_jax.runtime.command import run
 from fewshot_jax.training import Trainer
 
 MEASURE = flags.DEFINE_enum(
@@ -46,7 +46,7 @@ def _seconds(work: Callable[[], Any]) -> float:
 
 
 def _trainer(learner: methods.Composed, split: str) -> Trainer:
-    dataset = load_dataset(DATASET.value, shared_preprocessing([DATASET.value], IMAGE_SIZE.value))
+    dataset = load_dataset(DATASET.value, shared_format(DATASET.value).encoding.resized(IMAGE_SIZE.value))
     episodes = Episodes(dataset, split, Fixed(queries=QUERIES.value))
     return Trainer(learner, optax.adam(1e-3), episodes)
 

@@ -16,8 +16,8 @@ from absl import flags
 from benchmarks import report
 from benchmarks.cases import CASES
 from benchmarks.compare import Comparison
-from experiments.command import run
 from fewshot_jax.errors import UserError
+from fewshot_jax.runtime.command import run
 
 CASE_PATTERN = flags.DEFINE_string("cases", "", "Run the cases whose names match; other rows are kept.")
 TURNS = flags.DEFINE_integer("turns", 3, "How often each side is timed.", 1)

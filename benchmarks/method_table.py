@@ -3,10 +3,10 @@
 import csv
 from pathlib import Path
 
-from experiments.leaderboard.design import default_config
 from experiments.report import MISSING, table
 from fewshot_jax import inner
 from fewshot_jax.config.build import build_learner
+from fewshot_jax.config.files import read_config
 from fewshot_jax.methods import METHODS, Composed
 
 ROOT = Path(__file__).parents[1]
@@ -48,8 +48,9 @@ def _parts(name: str) -> str:
     def kind(part: object) -> str:
         return f"`{type(part).__name__}`"
 
-    config = default_config(name)
-    learner = build_learner(config)
+    config = read_config(name)
+    if not isinstance(learner := build_learner(config), Composed):
+        return f"{kind(learner)}, written directly"
     loop, steps = learner.inner, learner.for_testing().steps
     adapts = "all" if learner.adapts == ("*",) else ", ".join(f"`{each}`" for each in learner.adapts)
     extras = [key for key, weight in config.classes.items() if weight and key not in ("batch", "centred")]

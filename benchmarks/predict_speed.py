@@ -19,9 +19,9 @@ from sklearn.datasets import load_sample_images
 from tabulate import tabulate
 
 from benchmarks.compare import KEEP_HEAP
-from experiments.command import run
 from experiments.outputs import output_path, write_csv
 from fewshot_jax.model import DEFAULT
+from fewshot_jax.runtime.command import run
 
 MODELS = flags.DEFINE_list("models", [DEFAULT], "Models that have been downloaded already.")
 FORMS = flags.DEFINE_list("forms", "fewshot,stock,threads", "This library, and forms of PyTorch.")

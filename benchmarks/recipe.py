@@ -8,12 +8,12 @@ from pathlib import Path
 
 from absl import flags
 
-from experiments.command import run
 from experiments.outputs import output_path, write_csv
 from experiments.paper.design import MINI
 from fewshot_jax.config import Settings, base_config
 from fewshot_jax.config.build import build_learner
 from fewshot_jax.runtime import tune_process
+from fewshot_jax.runtime.command import run
 from fewshot_jax.study import Cell, Store, Trial, run_trials
 
 WORKDIR = flags.DEFINE_string("workdir", "runs/recipe", "Holds the runs and their scores.")

@@ -13,11 +13,10 @@ import jax
 from absl import flags
 from tabulate import tabulate
 
-from experiments.command import run
 from experiments.outputs import output_path, write_csv
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.runtime import tune_process
-from fewshot_jax.task import as_floats
+from fewshot_jax.runtime.command import run
 from fewshot_jax.training import Trainer
 
 OUTPUT = flags.DEFINE_string("output", None, "A CSV file to write.")
@@ -57,7 +56,7 @@ def _milliseconds(*trainers: Trainer) -> list[float]:
 def _scratch_mib(method: str, steps: int) -> float:
     """The working memory that XLA reserves for one task's meta-gradient."""
     trainer = _experiment(method, ("method.steps", steps), ("model.conv", "plain")).trainer
-    task, key = as_floats(trainer.episodes.blank()), jax.random.key(0)
+    task, key = trainer.episodes.encoding.floats(trainer.episodes.blank()), jax.random.key(0)
     variables = jax.eval_shape(trainer.learner.init, key, task)
     gradient = jax.grad(
         lambda params, rest, task: trainer.learner.loss(rest | {"params": params}, task, key)[0]
@@ -74,7 +73,7 @@ def main(argv: list[str]) -> None:
     rows = []
     for method in METHODS.value or ["maml", *RELATIVES]:
         own, relative = _experiment(method), RELATIVES.get(method, "fomaml")
-        steps = own.learner.steps
+        steps = own.learner.inner_steps
         same = (("method.steps", steps), ("model.filters", own.config.model.filters))
         ours, theirs = _milliseconds(own.trainer, _experiment(relative, *same).trainer)
         memory = [f"{_scratch_mib(method, length):.1f}" if method in SIZED else "" for length in _LENGTHS]

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from absl import flags
 
-from experiments.command import run
 from experiments.paper.design import MINI
 from fewshot_jax.config import Settings, base_config
 from fewshot_jax.runtime import tune_process
+from fewshot_jax.runtime.command import run
 from fewshot_jax.study import Cell, Store, Trial, run_trials
 
 WORKDIR = flags.DEFINE_string("workdir", "runs/step", "Holds the runs and their scores.")

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow_datasets as tfds
 
-from data_prep.recipes import Recipe
-from fewshot_jax.data import benchmarks
-from fewshot_jax.data.index import Picture
+from fewshot_jax.data.files.entries import Item
+from fewshot_jax.data.images import benchmarks
+
+from .recipes import Recipe
 
 
 class Fewshot(tfds.core.GeneratorBasedBuilder):
@@ -21,8 +22,8 @@ class Fewshot(tfds.core.GeneratorBasedBuilder):
     def __init__(
         self,
         recipe: Recipe,
-        pictures: Mapping[str, Sequence[Picture]],
-        read: Callable[[Picture], bytes],
+        pictures: Mapping[str, Sequence[Item]],
+        read: Callable[[Item], bytes],
         data_dir: Path,
     ):
         self._recipe, self._pictures, self._read = recipe, pictures, read
@@ -44,6 +45,6 @@ class Fewshot(tfds.core.GeneratorBasedBuilder):
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
         return {split: self._generate_examples(pictures) for split, pictures in self._pictures.items()}
 
-    def _generate_examples(self, pictures: Sequence[Picture]) -> Iterator[tuple[int, dict[str, Any]]]:
+    def _generate_examples(self, pictures: Sequence[Item]) -> Iterator[tuple[int, dict[str, Any]]]:
         for key, picture in enumerate(sorted(pictures, key=lambda picture: (picture.label, picture.digest))):
             yield key, {"image": self._read(picture), "label": picture.label, "digest": picture.digest}

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.command import run
-from fewshot_jax.data import benchmarks, records
-from fewshot_jax.data.decoding import decode_rows
+from fewshot_jax.data.images import benchmarks, records
+from fewshot_jax.data.images.decoding import decode_rows
+from fewshot_jax.runtime.command import run
 
 
 def bundle_omniglot(folder: Path = benchmarks.BUNDLED) -> None:

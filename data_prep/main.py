@@ -5,12 +5,13 @@ fewshot prepare --dataset=mini_imagenet [--source=PATH]
 
 from absl import flags
 
-from data_prep.prepare import prepare
-from data_prep.recipes import recipe
-from experiments.command import run
 from fewshot_jax.data import BENCHMARKS
 from fewshot_jax.errors import UserError
-from fewshot_jax.paths import user_path
+from fewshot_jax.runtime.command import run
+from fewshot_jax.runtime.paths import user_path
+
+from .prepare import prepare
+from .recipes import recipe
 
 _DATASET = flags.DEFINE_string("dataset", None, f"One of {', '.join(BENCHMARKS)}.")
 _SOURCE = flags.DEFINE_string(

@@ -12,14 +12,18 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from data_prep import sources
-from data_prep.download import download
-from data_prep.recipes import Recipe
-from fewshot_jax.data import SPLITS, benchmarks, duplicates, storage
-from fewshot_jax.data.decoding import cached_pixels, discard_stale
-from fewshot_jax.data.entries import Entry, map_images
-from fewshot_jax.data.index import Index, Picture, build_index, inspect
+from fewshot_jax.data import SPLITS
+from fewshot_jax.data.files import duplicates, storage
+from fewshot_jax.data.files.entries import Entry, Item, map_decoded
+from fewshot_jax.data.files.index import Index, build_index, discard_stale
+from fewshot_jax.data.images import benchmarks
+from fewshot_jax.data.images.decoding import cached_pixels
+from fewshot_jax.data.images.reading import IMAGES
 from fewshot_jax.errors import UserError
+
+from . import sources
+from .download import download
+from .recipes import Recipe
 
 _logger = logging.getLogger(__name__)
 
@@ -67,18 +71,18 @@ class _Spool:
                 yield entry._replace(read=functools.partial(bytes, content))
         self._file.flush()
 
-    def read(self, picture: Picture) -> bytes:
+    def read(self, picture: Item) -> bytes:
         offset, length = self._spans[picture.name]
         return os.pread(self._file.fileno(), length, offset)
 
 
-def _read_pictures(recipe: Recipe, entries: Iterable[Entry]) -> list[Picture]:
+def _read_pictures(recipe: Recipe, entries: Iterable[Entry]) -> list[Item]:
     """Counts a file once when the source holds both an archive and its extracted contents."""
-    pictures = map_images(inspect, entries, f"Checking {recipe.name}")
+    pictures = map_decoded(IMAGES, IMAGES.inspect, entries, f"Checking {recipe.name}")
     return list({(p.label, p.name.rpartition("/")[2], p.digest): p for p in pictures}.values())
 
 
-def _complete_splits(recipe: Recipe, pictures: list[Picture], source: str) -> dict[str, list[Picture]]:
+def _complete_splits(recipe: Recipe, pictures: list[Item], source: str) -> dict[str, list[Item]]:
     sizes = collections.Counter(picture.label for picture in pictures)
     complete, gaps = {}, []
     for split, labels in recipe.classes.items():
@@ -103,11 +107,11 @@ def _complete_splits(recipe: Recipe, pictures: list[Picture], source: str) -> di
     return complete
 
 
-def _index(recipe: Recipe, pictures: list[Picture]) -> Index:
+def _index(recipe: Recipe, pictures: list[Item]) -> Index:
     found, outcome = duplicates.find_duplicates(pictures, recipe.split_of), "kept as the benchmark has them"
     for line in (
-        *duplicates.describe(found.across_splits, "in another split", outcome),
-        *duplicates.describe(found.across_classes, "in another class", outcome),
+        *duplicates.describe(found.across_splits, IMAGES.noun, "in another split", outcome),
+        *duplicates.describe(found.across_classes, IMAGES.noun, "in another class", outcome),
     ):
         _logger.warning("%s", line)
     edition = recipe.edition(list(collections.Counter(picture.label for picture in pictures).values()))
@@ -118,15 +122,15 @@ def _index(recipe: Recipe, pictures: list[Picture]) -> Index:
 
 def _store(
     recipe: Recipe,
-    by_split: dict[str, list[Picture]],
-    read: Callable[[Picture], bytes],
+    by_split: dict[str, list[Item]],
+    read: Callable[[Item], bytes],
     index: Index,
     target: Path,
 ) -> None:
     """Builds beside `target` and renames, so that an interruption leaves nothing that looks complete."""
     import tensorflow_datasets as tfds
 
-    from data_prep.builder import Fewshot
+    from .builder import Fewshot
 
     staging = target.with_name(".staging")
     shutil.rmtree(staging, ignore_errors=True)
@@ -148,7 +152,7 @@ def _store(
 
 
 def _fill_cache(
-    name: str, by_split: dict[str, list[Picture]], read: Callable[[Picture], bytes], index: Index
+    name: str, by_split: dict[str, list[Item]], read: Callable[[Item], bytes], index: Index
 ) -> None:
     """Decodes at the default size now, so that the first run starts at once."""
     cache = benchmarks.cache_dir(name)
@@ -162,7 +166,7 @@ def _fill_cache(
 
 
 def _describe(index: Index) -> str:
-    return f"{index.edition}; {index.summary()}; fingerprint {index.fingerprint}"
+    return f"{index.edition}; {index.summary(IMAGES.noun)}; fingerprint {index.fingerprint}"
 
 
 def _conflict(recipe: Recipe, existing: Index) -> UserError:

@@ -11,10 +11,12 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from data_prep import pickles, recipes
-from fewshot_jax.data import images, tables, trees
-from fewshot_jax.data.entries import Entry
+from fewshot_jax.data.files import tables, trees
+from fewshot_jax.data.files.entries import Entry
+from fewshot_jax.data.images import reading as images
 from fewshot_jax.errors import UserError
+
+from . import pickles, recipes
 
 Labelled = Iterator[tuple[str, np.ndarray]]
 _CIFAR_RECORD = np.dtype([("coarse", "u1"), ("fine", "u1"), ("pixels", "u1", 3072)])
@@ -24,15 +26,15 @@ def find_entries(recipe: recipes.Recipe, paths: Iterable[Path]) -> Iterator[Entr
     """Yields the images of the recipe's classes in folders, archives and array files, as encoded bytes."""
     for path in paths:
         if path.is_dir():
-            yield from _tree_entries(recipe, trees.folder_tree(path))
+            yield from _tree_entries(recipe, trees.folder_tree(path, images.IMAGES))
         elif not path.is_file():
             raise UserError(f"{path} does not exist; give --source a folder or file.")
         elif trees.is_archive_name(path.name):
-            with trees.archive_tree(path) as tree:
+            with trees.archive_tree(path, images.IMAGES) as tree:
                 yield from _tree_entries(recipe, tree)
         elif recipe.name == "mini_imagenet" and re.fullmatch(r"(train|val|test)\.csv", path.name):
             if path.with_name("images").is_dir():
-                listed = tables.table_source([path]).entries()
+                listed = tables.table_source([path], images.IMAGES).entries()
                 yield from (entry for entry in listed if entry.label in recipe.split_of)
         else:
             yield from _array_entries(recipe, str(path), functools.partial(_open_file, path))

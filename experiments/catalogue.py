@@ -4,19 +4,18 @@ fewshot methods
 fewshot datasets
 """
 
-import importlib
-
 from tabulate import tabulate
 
+from fewshot_jax.config.files import packaged
 from fewshot_jax.data import BENCHMARKS, load_dataset
-from fewshot_jax.data.functions import FAMILIES
+from fewshot_jax.data.generated.functions import FAMILIES
 from fewshot_jax.errors import UserError
 from fewshot_jax.methods import METHODS
 
 
 def methods(argv: list[str]) -> None:
     del argv
-    summaries = {name: importlib.import_module(f"configs.{name}").__doc__ or "" for name in METHODS}
+    summaries = {name: packaged(name)["__doc__"] for name in METHODS}
     print(
         tabulate(
             ((f"configs/{name}.py", text.splitlines()[0]) for name, text in summaries.items()),
@@ -30,7 +29,7 @@ def datasets(argv: list[str]) -> None:
     rows = [(name, _state(name)) for name in BENCHMARKS]
     rows += [(name, "regression, generated") for name in FAMILIES]
     print(tabulate(rows, tablefmt="plain"))
-    print("\ndata.name also takes a folder, archive or CSV file of images, or an .npz file for regression.")
+    print("\ndata.name also takes a folder, an archive, a table, an .npz file or your own FILE.py:NAME.")
 
 
 def _state(name: str) -> str:

@@ -2,7 +2,7 @@
 
   train        train a method and test it
   evaluate     test trained runs on other datasets, ways, shots and steps
-  predict      label new images from a few examples of each class
+  predict      label new inputs from a few examples of each class
   prepare      prepare a benchmark dataset
   paper        reproduce the NP-MAML paper
   leaderboard  compare methods under one budget
@@ -15,8 +15,9 @@
 import pkgutil
 import sys
 
-from experiments.command import run
+from fewshot_jax.runtime.command import run
 
+_PARENT = __package__.removesuffix("experiments")  # Once installed, these packages are inside the library.
 _VERBS = {
     "train": "experiments.main:main",
     "evaluate": "experiments.evaluate:main",
@@ -34,6 +35,6 @@ def main() -> None:
     if verb in ("--help", "-h", "help"):
         print(__doc__)
     elif verb in _VERBS:
-        run(pkgutil.resolve_name(_VERBS[verb]), takes_overrides=verb in ("train", "leaderboard"))
+        run(pkgutil.resolve_name(_PARENT + _VERBS[verb]), takes_overrides=verb in ("train", "leaderboard"))
     else:
         sys.exit(f"error: Unknown verb {verb!r}: choose from {', '.join(_VERBS)}.")

@@ -1,23 +1,18 @@
 """A page of thumbnails by predicted class, the least sure first. It is one file, with no script."""
 
-import base64
 import collections
-import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 
-from experiments.outputs import writing
-from fewshot_jax.data import images
-from fewshot_jax.errors import UserError
+from .outputs import writing
 
 MOST_TILES = 3000  # Shared equally among the classes; about 15 MB.
 _FEWEST_TILES = 3
 _MOST_EXAMPLES = 5
-_SIDE = 128
 
 
 class Row(NamedTuple):
@@ -39,6 +34,7 @@ def write(
     rows: Sequence[Row],
     examples: Sequence[tuple[str, str]],
     findings: Sequence[str],
+    thumbnail: Callable[[str], str | None],
 ) -> None:
     """`examples` are the support images' paths and labels."""
     by_label, examples_of = collections.defaultdict(list), collections.defaultdict(list)
@@ -54,7 +50,7 @@ def write(
     ]
     files = [file for each in sections for file in (*each.examples, *(row.path for row in each.shown))]
     with ThreadPoolExecutor(4) as pool:
-        thumbnails = dict(zip(files, pool.map(_thumbnail, files), strict=True))
+        thumbnails = dict(zip(files, pool.map(thumbnail, files), strict=True))
 
     source = Path(__file__).with_suffix(".html.jinja").read_text(encoding="utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -62,14 +58,3 @@ def write(
         file.writelines(
             page.generate(sections=sections, total=len(rows), findings=findings, thumbnails=thumbnails)
         )
-
-
-def _thumbnail(path: str) -> str | None:
-    try:
-        image = images.decode(images.read_bytes(path), path)
-    except UserError:
-        return None
-    jpeg = io.BytesIO()
-    image.thumbnail((_SIDE, _SIDE))
-    image.save(jpeg, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"

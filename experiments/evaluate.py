@@ -12,30 +12,29 @@ from typing import Any
 from absl import flags
 from tabulate import tabulate
 
-from experiments import outputs
-from experiments.command import run
-from experiments.outputs import output_path, replacing, write_csv
-from fewshot_jax.analysis.calibration import plot_reliability
 from fewshot_jax.data import SPLITS
-from fewshot_jax.data.regression import Scaling
+from fewshot_jax.data.sources import parse_names
 from fewshot_jax.errors import UserError
-from fewshot_jax.model import METHODS, Model
+from fewshot_jax.model import Model
 from fewshot_jax.runtime import tune_process
-from fewshot_jax.sources import parse_names
+from fewshot_jax.runtime.command import run
 from fewshot_jax.sweep import PREDICTORS as PREDICTOR_NAMES
-from fewshot_jax.sweep import Grid, cells
+from fewshot_jax.sweep import Grid, results
+from fewshot_jax.targets.reliability import Reliability, plot_reliability
 from fewshot_jax.workdir import Workdir
+
+from . import model_flags, outputs
+from .outputs import output_path, replacing, write_csv
 
 WORKDIR = flags.DEFINE_string("workdir", "", "Trained runs or other models, separated by commas.")
 flags.DEFINE_alias("model", "workdir")
-METHOD = flags.DEFINE_enum("method", None, METHODS, "Use each model's backbone under this method.")
-BACKBONE = flags.DEFINE_string("backbone", None, "The FILE.py:NAME of runs trained on your own module.")
+flags.adopt_module_key_flags(model_flags)
 CHECKPOINTS = flags.DEFINE_list("checkpoints", "best", "best, latest or best,latest.")
 DATASETS = flags.DEFINE_string(
     "datasets", "", "Names or paths. This and the next ones default to the run's own."
 )
 WAYS = flags.DEFINE_list("ways", [], "Classes per task.")
-SHOTS = flags.DEFINE_list("shots", [], "Support images per class.")
+SHOTS = flags.DEFINE_list("shots", [], "Support examples per class.")
 QUERIES = flags.DEFINE_integer("queries", None, "Queries per class.", 1)
 STEPS = flags.DEFINE_list("steps", [], "Inner steps; 0 for none.")
 PREDICTORS = flags.DEFINE_list("predictors", [], f"A run's own head, or any of {', '.join(PREDICTOR_NAMES)}.")
@@ -49,7 +48,6 @@ CALIBRATE = flags.DEFINE_bool(
     "calibrate", None, "Rescale confidence as `predict` does. By default, unless the method is a run's own."
 )
 
-_EXTRA = ("nll", "ece", "coverage")
 _SETTINGS = ("predictor", "test_steps", "dataset", "test_shots", "test_ways", "checkpoint_step", "workdir")
 
 
@@ -76,37 +74,38 @@ def main(argv: list[str]) -> None:
     tune_process()
     paths = [each.path for name in names for each in Workdir(name).seeds() or [Workdir(name)]]
     models = [
-        Model.load(path, checkpoint, BACKBONE.value).using(METHOD.value)
+        Model.load(path, checkpoint, model_flags.BACKBONE.value, model_flags.trusted()).using(
+            model_flags.METHOD.value
+        )
         for path in paths
         for checkpoint in CHECKPOINTS.value or ["best"]
     ]
-    if plot is not None and any(isinstance(model.encoding, Scaling) for model in models):
-        raise UserError("Regression has no reliability curve: leave out --plot, and see the run's fit.png.")
+    if plot is not None and not all(model.target.has_ways for model in models):
+        raise UserError("Only classes have a reliability curve: leave out --plot, and see the run's fit.png.")
     finished = []
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        for cell in cells(models, grid):
-            finished.append(cell)
+        for result in results(models, grid):
+            finished.append(result)
     except KeyboardInterrupt:
         if finished:
             beside = output and outputs.unfinished(output)
-            _show([row for row, _ in finished], len(models) > 1, beside)
+            _show([each.row() for each in finished], models, beside)
             print(f"Those are the cells that had finished{f'; they are in {beside}' if beside else ''}.")
         raise
-    rows, curves = zip(*finished, strict=True)
-    _show(rows, len(models) > 1, output)
+    _show(rows := [each.row() for each in finished], models, output)
     if plot is not None:
+        curves = [Reliability.pooled(each.scores["bins"].per_task) for each in finished]
         with replacing(plot, "--plot") as path:
             plot_reliability(dict(zip(_curve_names(rows), curves, strict=True)), path)
 
 
-def _show(rows: Sequence[dict[str, Any]], names_models: bool, output: Path | None) -> None:
-    columns = list(rows[0])
-    shown = columns[: columns.index("split")] + [
-        name for name in _EXTRA if any(row.get(name, "") != "" for row in rows)
-    ]
-    shown += ["checkpoint_step", "workdir"] if names_models else []
-    digits = [".4g" if "mse" in columns else ".3f" if column in ("nll", "ece") else ".2f" for column in shown]
+def _show(rows: Sequence[dict[str, Any]], models: Sequence[Model], output: Path | None) -> None:
+    columns, formats = list(rows[0]), models[0].target.formats
+    shown = columns[: columns.index("split")]
+    shown += [name for name in formats if name not in shown and any(row[name] != "" for row in rows)]
+    shown += ["checkpoint_step", "workdir"] if models[1:] else []
+    digits = [formats.get(column, "g") for column in shown]
     print(tabulate([{column: row[column] for column in shown} for row in rows], "keys", floatfmt=digits))
     if output is not None:
         write_csv(output, list(rows[0]), (row.values() for row in rows))

@@ -7,14 +7,17 @@ fewshot train --config=configs/boil.py:paper --workdir=runs/boil --config.train.
 import jax
 from absl import flags
 
-from experiments.command import run
-from experiments.config_file import load_config
 from fewshot_jax.errors import UserError
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.runtime import tune_process
+from fewshot_jax.runtime.command import run
+
+from .config_file import load_config
 
 CONFIG = flags.DEFINE_string(
-    "config", None, "configs/METHOD.py[:PRESET]. Change any key with --config.KEY=VALUE."
+    "config",
+    None,
+    "configs/METHOD.py[:PRESET], or your own FILE.py:NAME. Change any key with --config.KEY=VALUE.",
 )
 WORKDIR = flags.DEFINE_string(
     "workdir", None, "The run's folder. By default each config has its own in runs/."
@@ -35,20 +38,9 @@ def main(argv: list[str]) -> None:
             raise UserError("Several hosts need --coordinator, --processes and a --process_id below that.")
         jax.distributed.initialize(*cluster)
 
-    for result in Experiment(config).run(WORKDIR.value):
-        shape, score = (
-            ("", "MSE {mse:.4g} ± {ci95:.2g}")
-            if "mse" in result
-            else ("{ways}-way ", "{accuracy:.2f} ± {ci95:.2f}%")
-        )
-        line = (
-            "{method} on {dataset}, "
-            + shape
-            + "{shots}-shot, seed {seed}: "
-            + score
-            + " over {tasks} test tasks"
-        )
-        print(line.format(**result), "(transductive)" if result["transductive"] else "(not transductive)")
+    experiment = Experiment(config)
+    for result in experiment.run(WORKDIR.value):
+        print(experiment.summary(result))
 
 
 if __name__ == "__main__":

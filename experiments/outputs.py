@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from fewshot_jax.errors import UserError
-from fewshot_jax.paths import atomic, user_path
+from fewshot_jax.runtime.paths import atomic, user_path
 
 
 class Kind(NamedTuple):

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from fewshot_jax.solution import convergence
+from fewshot_jax.errors import UserError
+from fewshot_jax.targets import Target
 from fewshot_jax.task import Examples, Metrics, Outputs, Task, score
 
 # As in Flax: `params` is meta-learned, and any other collection is state that is not.
@@ -22,23 +24,38 @@ class Report(NamedTuple):
     state: Variables  # New values of collections other than `params`; training averages them over tasks.
 
 
+class Solved(NamedTuple):
+    """What an iterative solver found. Evaluation warns of any that did not converge."""
+
+    solution: Any
+    converged: jax.Array  # bool []
+
+
+def convergence(tree: Any) -> dict[str, jax.Array]:
+    """If the tree holds any `Solved`: under `unconverged`, whether a solver stopped short of its solution."""
+    parts = jax.tree.leaves(tree, is_leaf=lambda part: isinstance(part, Solved))
+    flags = [jnp.all(part.converged) for part in parts if isinstance(part, Solved)]
+    return {"unconverged": ~jnp.array(flags).all()} if flags else {}
+
+
 class Learner(abc.ABC):
     """A few-shot method as pure functions on one task.
 
-    A learner is a static argument of compiled functions: make it a frozen dataclass.
+    Only `init`, `adapt` and `predict` must be written. A learner is a static argument of compiled functions,
+    so make it a frozen dataclass.
     """
 
     @abc.abstractmethod
     def init(self, key: jax.Array, task: Task) -> Variables:
-        """Returns what is meta-learned, for tasks shaped like `task`."""
+        """What is meta-learned, under `params`, and any other state, for tasks shaped like `task`."""
 
     @abc.abstractmethod
     def adapt(self, variables: Variables, support: Examples, key: jax.Array) -> Any:
-        """Digests the support set. It never sees a query."""
+        """All that `predict` needs, as a pytree of arrays. It never sees a query."""
 
     @abc.abstractmethod
     def predict(self, adapted: Any, inputs: jax.Array, mask: jax.Array | None = None) -> Outputs:
-        """Answers the queries. Only a transductive learner needs `mask`."""
+        """The outputs for queries [n, ...]. Only a transductive learner needs `mask`."""
 
     def solve(self, variables: Variables, task: Task, key: jax.Array) -> Metrics:
         """Adapts to the support set and scores the predictions for the queries."""
@@ -48,7 +65,7 @@ class Learner(abc.ABC):
         )
 
     def loss(self, variables: Variables, task: Task, key: jax.Array) -> tuple[jax.Array, Report]:
-        """What training differentiates."""
+        """The scalar that training differentiates, and what it logs."""
         metrics = self.solve(variables, task, key)
         return metrics["loss"], Report(metrics, {})
 
@@ -65,9 +82,45 @@ class Learner(abc.ABC):
         """Whether a query's prediction depends on the other queries."""
         return False
 
-    def for_testing(self) -> "Learner":
-        """The learner as it is validated and tested, which may differ from how it is trained."""
+    @property
+    def predictor_name(self) -> str:
+        """What results call its way of predicting."""
+        return type(self).__name__
+
+    @property
+    def inner_steps(self) -> int:
+        """The gradient steps that `adapt` takes, for results to report."""
+        return 0
+
+    @property
+    def frozen_params(self) -> tuple[str, ...]:
+        """The keys of `params` that training leaves as they are."""
+        return ()
+
+    @property
+    def adapt_cost(self) -> int:
+        """Roughly how many passes over the support set `adapt` takes."""
+        return 1
+
+    def for_testing(self, predictor: str | None = None, steps: int | None = None) -> "Learner":
+        """The learner as it is validated and tested, perhaps with another `predictor` or inner `steps`."""
+        if predictor not in (None, self.predictor_name) or steps:
+            raise UserError(f"{self.predictor_name} has no other predictor and no inner steps.")
         return self
+
+    def inductive(self) -> "Learner":
+        """Its form in which no query informs another, if it has one."""
+        return self
+
+    def require_target(self, target: Target) -> None:  # noqa: B027
+        """Raises the reason if it cannot learn such targets."""
+
+    def require_ways(self, variables: Variables, ways: int) -> None:  # noqa: B027
+        """Raises the reason if the trained learner cannot tell that many classes apart."""
+
+    def embedding_variables(self, variables: Variables) -> Variables:
+        """The variables that the first stage of `split_embedding` reads."""
+        return variables if self.split_embedding() else {}
 
     def split_embedding(self) -> "tuple[Embedding, Learner] | None":
         """A first stage that no task changes, if there is one, and the learner that follows it."""
@@ -76,7 +129,7 @@ class Learner(abc.ABC):
 
 # (variables, inputs [n, ...]) -> [n, ...]. Equal embeddings must compare equal to be shared.
 Embedding = Callable[[Variables, jax.Array], jax.Array]
-# (a tester, candidates for its variables, a number of tasks) -> each one's accuracy on validation tasks
+# (a tester, candidates for its variables, a number of tasks) -> each one's merit on validation tasks
 Fitness = Callable[[Learner, Sequence[Variables], int], np.ndarray]
 
 Wrapped = TypeVar("Wrapped", bound=Learner)
@@ -106,9 +159,20 @@ class Wrapper(Learner, Generic[Wrapped]):
     def choose(self, variables: Variables, fitness: Fitness) -> Variables:
         return self.learner.choose(variables, fitness)
 
-    def for_testing(self) -> Learner:
-        return dataclasses.replace(self, learner=self.learner.for_testing())  # type: ignore[arg-type]
+    def for_testing(self, *args: Any, **kwargs: Any) -> Learner:
+        return dataclasses.replace(self, learner=self.learner.for_testing(*args, **kwargs))  # type: ignore[arg-type]
 
-    @property
-    def transductive(self) -> bool:
-        return self.learner.transductive
+    def inductive(self) -> Learner:
+        return dataclasses.replace(self, learner=self.learner.inductive())  # type: ignore[arg-type]
+
+    def require_target(self, target: Target) -> None:
+        self.learner.require_target(target)
+
+    def require_ways(self, variables: Variables, ways: int) -> None:
+        self.learner.require_ways(variables, ways)
+
+    transductive = property(lambda self: self.learner.transductive)
+    predictor_name = property(lambda self: self.learner.predictor_name)
+    inner_steps = property(lambda self: self.learner.inner_steps)
+    frozen_params = property(lambda self: self.learner.frozen_params)
+    adapt_cost = property(lambda self: self.learner.adapt_cost)

@@ -9,12 +9,13 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.neighbors import NearestCentroid
 
-from fewshot_jax import calibrated, heads
-from fewshot_jax.analysis.calibration import BINS, Reliability, score_with_bins
-from fewshot_jax.calibrated import TRANSFORMER_LAW, Calibrated
+from fewshot_jax import heads
+from fewshot_jax.learners import calibrated
+from fewshot_jax.learners.calibrated import TRANSFORMER_PRIOR, Calibrated
 from fewshot_jax.methods import Composed
 from fewshot_jax.nets import Backbone
-from fewshot_jax.task import Examples, Task
+from fewshot_jax.targets.reliability import BINS, Reliability
+from fewshot_jax.task import Examples, Task, score
 from tests.toys import KEY, assert_close, logits, padded, random_task
 
 NEAREST = Composed(Backbone.of(), heads.Prototypes())
@@ -25,7 +26,8 @@ def test_ece_and_nll_match_scikit_learn():
     random = np.random.default_rng(0)
     outputs, targets = 2 * random.normal(size=(330, 4)), random.integers(0, 4, 330)
     outputs[np.arange(330), targets] += 2
-    metrics = jax.jit(score_with_bins)(outputs, Examples(outputs, targets, np.arange(330) < 300, ways=4))
+    examples = Examples(outputs, targets, np.arange(330) < 300, ways=4)
+    metrics = score(outputs, examples) | examples.target.statistics(outputs, examples)
     probabilities, targets = softmax(outputs[:300], axis=1), targets[:300]
     confidence = probabilities.max(axis=1)
     accuracy, mean = calibration_curve(
@@ -62,7 +64,7 @@ def test_the_law_undoes_any_scale_of_the_logits_and_ignores_padding():
     task = random_task(shots=3, shape=(5,))
     wide = Task(padded(task.support, 3, ways=5), task.query)
     flat, sharp = (
-        Calibrated(dataclasses.replace(NEAREST, head=heads.Cosine(s)), TRANSFORMER_LAW) for s in (1, 40)
+        Calibrated(dataclasses.replace(NEAREST, head=heads.Cosine(s)), TRANSFORMER_PRIOR) for s in (1, 40)
     )
     assert_close(logits(sharp, NO_WEIGHTS, wide)[:, :3], logits(flat, NO_WEIGHTS, task), 1e-3)
 
@@ -74,7 +76,7 @@ def test_confidence_follows_accuracy_down_to_chance(apart, accuracy):
     points = random.normal(size=(40, 60, 2)) + np.array([0, 20]) + np.outer(targets, [apart, 0])
 
     def confidence(points):
-        learner, support = Calibrated(NEAREST, TRANSFORMER_LAW), Examples(points[:40], targets[:40], ways=2)
+        learner, support = Calibrated(NEAREST, TRANSFORMER_PRIOR), Examples(points[:40], targets[:40], ways=2)
         return jax.nn.softmax(learner.predict(learner.adapt(NO_WEIGHTS, support, KEY), points[40:])).max(
             axis=1
         )

@@ -11,9 +11,10 @@ from PIL import Image
 from benchmarks import method_table, tables
 from data_prep.prepare import prepare
 from experiments.config_file import load_config
-from fewshot_jax import FewShotClassifier, runtime
+from fewshot_jax import FewShotClassifier
 from fewshot_jax.config.build import build_backbone
-from fewshot_jax.data.regression import load_regression
+from fewshot_jax.data import load_dataset
+from fewshot_jax.runtime import process as runtime
 from tests.data.samples import class_files, labels, write
 from tests.data_prep.test_prepare import small
 from tests.experiments.test_configs import config
@@ -78,7 +79,7 @@ def test_the_arrays_for_regression_open(run):
     run(
         "regression.md", numpy=np, inputs=inputs, targets=inputs.sum(1), sensor_of_each_row=np.arange(60) // 3
     )
-    assert sum(len(part.images) for part in load_regression("sensors.npz").splits.values()) == 60
+    assert sum(len(part.inputs) for part in load_dataset("sensors.npz").splits.values()) == 60
 
 
 def test_the_classifier_fits_and_saves(run, tmp_path, monkeypatch):

@@ -5,21 +5,21 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from fewshot_jax import evaluation, heads, methods
+from fewshot_jax import heads, methods
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Fixed, Variable
 from fewshot_jax.evaluation import Estimate, evaluate, evaluate_all
+from fewshot_jax.evaluation import evaluator as evaluation
 from fewshot_jax.heads import logistic, svm
 from fewshot_jax.nets import conv4
-from fewshot_jax.parallel import Parallel
-from fewshot_jax.task import as_floats
+from fewshot_jax.runtime.parallel import Parallel
 from tests.toys import KEY, blobs, dense, random_task, random_variables
 
 DATA = blobs((5, 9, 30, 12, 7, 20, 8, 6))
 
 
 def one_by_one(learner, variables, episodes, count):
-    tasks, solve = as_floats(episodes.tasks(0, 0, count)), jax.jit(learner.solve)
+    tasks, solve = episodes.encoding.floats(episodes.tasks(0, 0, count)), jax.jit(learner.solve)
     return [
         solve(variables, jax.tree.map(lambda leaf, i=i: leaf[i], tasks), KEY)["loss"] for i in range(count)
     ]
@@ -132,9 +132,9 @@ def test_transduction_is_measured_and_the_probes_change_no_score(shape):
         methods.Composed(dense(), head) for head in (heads.Prototypes(), CentresQueries(), heads.SVM())
     ]
     episodes = Episodes(blobs(), "test", shape)
-    variables = random_variables(learners[0], as_floats(episodes.blank()))
+    variables = random_variables(learners[0], episodes.encoding.floats(episodes.blank()))
     [probed], [plain] = (
-        evaluate_all(learners, [variables], episodes, 6, probe=probe) for probe in (True, False)
+        evaluate_all(learners, [variables], episodes, 6, report=probe) for probe in (True, False)
     )
     assert [scores["transductive"].mean for scores in probed] == [0, 1, 0]
     np.testing.assert_allclose(probed[1]["loss"].per_task, plain[1]["loss"].per_task, rtol=1e-5)
@@ -143,7 +143,9 @@ def test_transduction_is_measured_and_the_probes_change_no_score(shape):
 @pytest.mark.parametrize(("head", "module"), [(heads.SVM(c=7.0), svm), (heads.Logistic(c=7.0), logistic)])
 def test_a_solver_that_stops_short_is_reported(head, module, log, monkeypatch):
     episodes = Episodes(blobs(), "test", Fixed(3, 4, 1))
-    variables = random_variables(learner := methods.Composed(dense(), head), as_floats(episodes.blank()))
+    variables = random_variables(
+        learner := methods.Composed(dense(), head), episodes.encoding.floats(episodes.blank())
+    )
     evaluate(learner, variables, episodes, 4)
     assert "converge" not in log()
     monkeypatch.setattr(module, "_MOST_ITERATIONS", 1)

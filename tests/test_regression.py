@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fewshot_jax import FewShotClassifier, methods
+from fewshot_jax.data import from_tasks, load_dataset
 from fewshot_jax.data.episodes import Episodes
-from fewshot_jax.data.regression import from_tasks, load_regression
 from fewshot_jax.data.sampling import Fixed, Points
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import evaluate
@@ -32,11 +32,11 @@ def lines(tasks=30, rows=20):
 
 def test_each_episode_holds_distinct_rows_of_one_task_with_their_own_targets():
     data = from_tasks(**lines())
-    episodes, scaling = Episodes(data, "test", Points(5, 10)).tasks(0, 0, 20), data.scaling
+    episodes, (encoding, target) = Episodes(data, "test", Points(5, 10)).tasks(0, 0, 20), data.format
     parts = (episodes.support, episodes.query)
-    x = np.concatenate([part.inputs for part in parts], 1)[..., 0] * scaling.input_scale[0]
-    y = np.concatenate([part.targets for part in parts], 1)[..., 0] * scaling.target_scale
-    for inputs, targets in zip(x + scaling.input_mean[0], y + scaling.target_mean[0], strict=True):
+    x = np.concatenate([part.inputs for part in parts], 1)[..., 0] * encoding.scale[0]
+    y = np.concatenate([part.targets for part in parts], 1)[..., 0] * target.scale
+    for inputs, targets in zip(x + encoding.mean[0], y + target.mean[0], strict=True):
         slope = np.polyfit(inputs, targets, 1)[0]
         assert len(set(inputs)) == 15
         assert_allclose(targets, slope * inputs, atol=1e-5)
@@ -44,7 +44,7 @@ def test_each_episode_holds_distinct_rows_of_one_task_with_their_own_targets():
 
 
 def test_the_evaluator_scores_each_task_as_numpy_does():
-    episodes = Episodes(load_regression("sinusoid"), "val", Points(5, 7))
+    episodes = Episodes(load_dataset("sinusoid"), "val", Points(5, 7))
     variables = {
         "params": {"head": {"kernel": np.float32([[0.3]]), "bias": np.float32([0.5])}},
         "statistics": {},
@@ -59,8 +59,8 @@ def test_the_evaluator_scores_each_task_as_numpy_does():
 
 
 def test_a_sinusoid_has_its_published_ranges():
-    rows = load_regression("sinusoid").split("val")
-    x, y = rows.images.reshape(-1, 256), rows.targets.reshape(-1, 256)
+    rows = load_dataset("sinusoid").split("val")
+    x, y = rows.inputs.reshape(-1, 256), rows.targets.reshape(-1, 256)
     fits = [
         np.linalg.lstsq(np.column_stack([np.sin(a), -np.cos(a)]), b)[0] for a, b in zip(x, y, strict=True)
     ]
@@ -85,7 +85,7 @@ def test_a_file_of_arrays_is_learned_in_any_units(tmp_path):
     model = Model.load(tmp_path / "run1024")
     before, after = sweep([model], Grid(steps=[0, 1], predictors=["linear", "nil"]))
     assert before["mse"] > 2 * after["mse"] == pytest.approx(2 * large["mse"], rel=1e-4)
-    with pytest.raises(UserError, match="regression model and takes no images"):
+    with pytest.raises(UserError, match="predicts real values, and not classes"):
         FewShotClassifier(model).fit(np.zeros((2, 16, 16)), [0, 1])
 
 
@@ -106,8 +106,8 @@ def test_label_noise_changes_that_share_of_support_labels_and_nothing_else():
         ({"targets": np.full(600, np.nan)}, r"targets\[0\] is not finite"),
         ({"inputs": np.array(["a"] * 600)}, "give numbers"),
         ({"inputs": np.array([None] * 600)}, "Cannot read"),
-        ({"tasks": np.arange(600) % 3}, "has 3 tasks"),
-        ({"tasks": np.full(600, np.nan)}, r"tasks\[0\] is missing"),
+        ({"tasks": np.arange(600) % 3}, "has 3 groups"),
+        ({"tasks": np.full(600, np.nan)}, r"groups\[0\] is nan"),
         ({"splits": np.array(["exam"] * 600)}, "use train, val or test"),
         ({"tasks": None}, "no array named 'tasks'"),
     ],
@@ -118,7 +118,7 @@ def test_bad_arrays_are_refused(tmp_path, changes, message):
         **{key: value for key, value in (lines() | changes).items() if value is not None},
     )
     with pytest.raises(UserError, match=message):
-        load_regression(str(tmp_path / "data.npz"))
+        load_dataset(str(tmp_path / "data.npz"))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_bad_arrays_are_refused(tmp_path, changes, message):
         (["protonet.py:sinusoid"], "head needs classes"),
         (["maml.py", "data.name=sinusoid"], ":sinusoid preset"),
         (["maml.py:sinusoid", "data.test=omniglot"], "cannot be mixed"),
-        (["maml.py:sinusoid", "augment.colour=True"], "Augmentation is for images"),
+        (["maml.py:sinusoid", "augment.colour=True"], "augment.colour does not apply to rows"),
         (["maml.py:sinusoid", "task.shots=300"], "has 256 rows"),
     ],
 )

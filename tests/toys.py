@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fewshot_jax.data import Dataset, Split
+from fewshot_jax.data import Dataset, Preprocessing, Split
 from fewshot_jax.nets import Backbone
 from fewshot_jax.nets.norm import Norm, channel_moments
 from fewshot_jax.task import Examples, Task
@@ -99,4 +99,4 @@ def blobs(sizes=(8,) * 8, side=4, name="blobs", seed=0, splits=("train", "val", 
         images = (centres + random.normal(0, 30, centres.shape)).clip(0, 255).astype(np.uint8)
         return Split(images, tuple(f"{which}{i}" for i in range(len(sizes))), np.array(sizes))
 
-    return Dataset(name, "toy", "0", {which: split(which) for which in splits})
+    return Dataset(name, "toy", "0", {which: split(which) for which in splits}, Preprocessing(side, 1))

@@ -1,4 +1,5 @@
-from experiments.command import run
-from experiments.paper.main import main
+from fewshot_jax.runtime.command import run
+
+from .main import main
 
 run(main)

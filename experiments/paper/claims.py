@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from experiments.paper.design import COMPARED_BY_CKA, FC100, MINI, Test, Variant, similarity_test
-from experiments.report import Found
+from ..report import Found
+from .design import COMPARED_BY_CKA, FC100, MINI, Test, Variant, similarity_test
 
 AHEAD, BEHIND = (0, math.inf), (-math.inf, 0)
 LEVEL, SMALL = (-1.5, 1.5), (-3, 3)

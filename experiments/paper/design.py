@@ -4,7 +4,6 @@ import csv
 import dataclasses
 import functools
 import hashlib
-import importlib
 import importlib.resources
 import itertools
 import json
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from fewshot_jax.config import Settings, base_config
+from fewshot_jax.config.files import read_config
 from fewshot_jax.config.history import flat
 from fewshot_jax.study import Cell, Trial
 
@@ -92,7 +92,7 @@ class Variant(NamedTuple):
 
 
 def preset(method: str, name: str) -> ConfigDict:
-    return importlib.import_module(f"configs.{method}").get_config(name)
+    return read_config(f"{method}:{name}")
 
 
 def best_npmaml() -> Variant:

@@ -8,7 +8,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.manifold import TSNE
 
-from experiments.paper.design import (
+from fewshot_jax.analysis.cka import representations
+from fewshot_jax.data import Preprocessing, load_dataset, native_size
+from fewshot_jax.data.episodes import Episodes
+from fewshot_jax.data.sampling import Fixed
+from fewshot_jax.errors import UserError
+from fewshot_jax.model import Model
+
+from .design import (
     COMPARED_BY_CKA,
     COMPARED_OVER_WAYS,
     FC100,
@@ -17,14 +24,7 @@ from experiments.paper.design import (
     Variant,
     similarity_test,
 )
-from experiments.paper.results import Results
-from fewshot_jax.analysis.cka import representations
-from fewshot_jax.data import Preprocessing, load_dataset, native_size
-from fewshot_jax.data.episodes import Episodes
-from fewshot_jax.data.sampling import Fixed
-from fewshot_jax.errors import UserError
-from fewshot_jax.model import Model
-from fewshot_jax.task import as_floats
+from .results import Results
 
 _PARTS = ("early", "penult", "head")
 _DATASETS = {MINI: "miniImageNet", FC100: "FC100"}
@@ -84,7 +84,7 @@ def tsne(results: Results) -> Figure | None:
         return None
     model = Model.load(workdir.path)
     episodes = Episodes(load_dataset(MINI, model.preprocessing), "test", Fixed(ways=3, shots=1, queries=40))
-    task = as_floats(jax.tree.map(lambda leaf: leaf[0], episodes.tasks(0, 0, 1)))
+    task = episodes.encoding.floats(jax.tree.map(lambda leaf: leaf[0], episodes.tasks(0, 0, 1)))
     figure = Figure(figsize=(8, 4.2), layout="constrained")
     for axes, steps, when in zip(figure.subplots(1, 2), (0, 1), ("Before", "After"), strict=True):
         learner, labels = model.tester(3, steps=steps), task.query.targets

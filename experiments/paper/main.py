@@ -13,13 +13,14 @@ from pathlib import Path
 from absl import flags
 from tqdm.auto import tqdm
 
-from experiments.paper import design
-from experiments.paper.report import write_report
-from experiments.paper.results import Results, parts
 from fewshot_jax.errors import UserError, require_choice
-from fewshot_jax.paths import user_path
 from fewshot_jax.runtime import tune_process
+from fewshot_jax.runtime.paths import user_path
 from fewshot_jax.study import Store, Trial, estimate_seconds, run_trials
+
+from . import design
+from .report import write_report
+from .results import Results, parts
 
 SCALE = flags.DEFINE_enum(
     "scale", None, list(design.SCALES), "The paper's protocol, or a small one for a CPU."

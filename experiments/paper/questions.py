@@ -3,10 +3,11 @@
 import itertools
 from typing import Any, NamedTuple
 
-from experiments.paper.design import FC100, MINI, Scale, Test, Variant, best_npmaml
 from fewshot_jax.config import Settings
 from fewshot_jax.config.fitting import FIXED_STATISTICS_RATE
-from fewshot_jax.methods.composed import NORMS
+from fewshot_jax.learners.composed import NORMS
+
+from .design import FC100, MINI, Scale, Test, Variant, best_npmaml
 
 NPMAML, PROTONET = Variant("npmaml"), Variant("protonet")
 _SUPPORT = {"model.norm": "support"}

@@ -5,12 +5,13 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.paper import design, figures
-from experiments.paper.claims import CLAIMS, overall
-from experiments.paper.questions import Entry, Question, questions
-from experiments.paper.results import Results
-from experiments.report import MISSING, UNPAIRED, as_page, difference, interval, table
 from fewshot_jax.workdir import Workdir
+
+from ..report import MISSING, UNPAIRED, as_page, difference, interval, table
+from . import design, figures
+from .claims import CLAIMS, overall
+from .questions import Entry, Question, questions
+from .results import Results
 
 _FIGURES = {
     "cka": (

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from experiments.outputs import write_csv
-from experiments.paper import design
-from experiments.paper.design import Scale, Test, Variant
-from experiments.paper.questions import questions
-from experiments.report import Found, Summary
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import Estimate
 from fewshot_jax.study import Cell, Store, Trial
+
+from ..outputs import write_csv
+from ..report import Found, Summary
+from . import design
+from .design import Scale, Test, Variant
+from .questions import questions
 
 Row = dict[str, Any]
 _MEASURED = ("accuracy", "ci95", "seeds", "train_steps", "transductive", "device", "settings")

@@ -1,1 +1,1 @@
-"""A classifier from a few labelled pictures."""
+"""A classifier from a few labelled examples."""

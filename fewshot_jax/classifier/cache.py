@@ -1,4 +1,4 @@
-"""Embeddings on disk. Each is found by its picture's content, in a file named after what computed it.
+"""Embeddings on disk. Each is found by its input's content, in a file named after what computed it.
 
 The cache never decides a result or stops a run: whatever it cannot give whole is computed again.
 """
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from fewshot_jax.data import storage
+from fewshot_jax.data.files import storage
 
 FORMAT = 2  # It is part of the file's name, so no version ever opens another's file.
 _WAIT_SECONDS = 600  # for another process's write

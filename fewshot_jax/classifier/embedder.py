@@ -1,4 +1,4 @@
-"""Streams pictures through the part of a model that no task changes."""
+"""Streams inputs through the part of a model that no task changes."""
 
 import functools
 import hashlib
@@ -6,93 +6,83 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
-import PIL
 from tqdm.auto import tqdm
 
-from fewshot_jax.batched import Batched
-from fewshot_jax.classifier import pictures
 from fewshot_jax.classifier.cache import EmbeddingCache
-from fewshot_jax.classifier.pictures import Picture
-from fewshot_jax.data import Preprocessing, images
+from fewshot_jax.data import Encoding
+from fewshot_jax.data.loading import reader_for
 from fewshot_jax.errors import UserError
+from fewshot_jax.evaluation.batched import Batched
 from fewshot_jax.learner import Embedding, Variables
-from fewshot_jax.parallel import Parallel
+from fewshot_jax.runtime.parallel import Parallel
 
-_WINDOW = 96  # Pictures in memory at once. It is a multiple of the usual batches.
-_LARGEST_CACHED = 2**14  # Values per image. The inputs of a block that adapts would soon fill a disk.
+_WINDOW = 96  # Inputs in memory at once. It is a multiple of the usual batches.
+_LARGEST_CACHED = 2**14  # Values per input. The inputs of a block that adapts would soon fill a disk.
 _THREADS = min(8, os.cpu_count() or 1)
 
-Embedded = np.ndarray | UserError  # The error says why the picture cannot be read.
+Embedded = np.ndarray | UserError  # The error says why the input cannot be read.
 
 
 class Embedder:
-    """Without an `embedding`, it gives the preprocessed pixels."""
+    """Without an `embedding`, it gives the encoded inputs."""
 
-    def __init__(
-        self, embedding: Embedding | None, variables: Variables, preprocessing: Preprocessing
-    ) -> None:
-        self._preprocessing = preprocessing
+    def __init__(self, embedding: Embedding | None, variables: Variables, encoding: Encoding) -> None:
+        self.reader = reader_for(encoding)
         self._embed: Batched | None = None
         if embedding is None:
             return
         # The head is left out so that all heads share one cache.
         body = variables | {"params": {k: v for k, v in variables["params"].items() if k != "head"}}
-        self._embed = Batched(embedding, body, Parallel.create())
+        self._embed = Batched(embedding, body, Parallel.create(), encoding)
 
     @functools.cached_property
     def _cache(self) -> EmbeddingCache | None:
         if self._embed is None:
             return None
-        program = self._embed.program(np.zeros(self._preprocessing.shape, np.uint8))
+        encoding = self.reader.encoding
+        program = self._embed.program(np.zeros(encoding.shape, encoding.dtype))
         shape, dtype = program.out_info.shape[1:], program.out_info.dtype
         if math.prod(shape) > _LARGEST_CACHED or dtype != np.float32:
             return None
-        reader = f"{self._preprocessing} {PIL.__version__} {images.VERSION}".encode()
+        reading = f"{encoding} {self.reader.version}".encode()
         return EmbeddingCache(
-            hashlib.sha256(reader + self._embed.fingerprint(program)).hexdigest()[:32], shape
+            hashlib.sha256(reading + self._embed.fingerprint(program)).hexdigest()[:32], shape
         )
 
-    def windows(
-        self, sources: Sequence[Picture], description: str, use_cache: bool
-    ) -> Iterator[list[Embedded]]:
-        """Yields the pictures' embeddings in order, some at a time."""
-        cache = self._cache if use_cache else None
-        progress = tqdm(desc=description, total=len(sources), unit=" images", leave=False, disable=None)
+    def windows(self, items: Sequence[Any], description: str, use_cache: bool) -> Iterator[list[Embedded]]:
+        """Yields the items' embeddings in order, some at a time."""
+        cache, unit = self._cache if use_cache else None, f" {self.reader.encoding.kind}"
+        progress = tqdm(desc=description, total=len(items), unit=unit, leave=False, disable=None)
         with progress, ThreadPoolExecutor(_THREADS) as pool:
-            for start in range(0, len(sources), _WINDOW):
-                window = sources[start : start + _WINDOW]
-                names = [pictures.name_of(picture, start + index) for index, picture in enumerate(window)]
+            for start in range(0, len(items), _WINDOW):
+                window = items[start : start + _WINDOW]
+                names = [self.reader.name(item, start + index) for index, item in enumerate(window)]
                 yield self._finish(
                     list(pool.map(functools.partial(self._prepare, cache), window, names)), cache
                 )
                 progress.update(len(window))
 
-    def all(self, sources: Sequence[Picture], description: str, use_cache: bool) -> np.ndarray:
-        """The embeddings, stacked. An unreadable picture is an error."""
-        return np.concatenate([stacked(window) for window in self.windows(sources, description, use_cache)])
+    def all(self, items: Sequence[Any], description: str, use_cache: bool) -> np.ndarray:
+        """The embeddings, stacked. An unreadable item is an error."""
+        return np.concatenate([stacked(window) for window in self.windows(items, description, use_cache)])
 
-    def _prepare(
-        self, cache: EmbeddingCache | None, picture: Picture, name: str
-    ) -> tuple[bytes | None, Embedded]:
-        """A key with the pixels that have yet to be embedded, or None with the result."""
+    def _prepare(self, cache: EmbeddingCache | None, item: Any, name: str) -> tuple[bytes | None, Embedded]:
+        """A key with the input that has yet to be embedded, or None with the result."""
         try:
-            content = pictures.read(picture, name)
-        except UserError as error:
-            return None, error
-        key = pictures.digest(content)
-        if cache and (known := cache.get(key)) is not None:
-            return None, known
-        try:
-            return key, images.preprocess(pictures.decoded(content, name), self._preprocessing)
+            key = self.reader.digest(content := self.reader.read(item, name))
+            if cache and (known := cache.get(key)) is not None:
+                return None, known
+            return key, self.reader.encode(content, name)
         except UserError as error:
             return None, error
 
     def _finish(
         self, prepared: list[tuple[bytes | None, Embedded]], cache: EmbeddingCache | None
     ) -> list[Embedded]:
-        new = {key: pixels for key, pixels in prepared if key and isinstance(pixels, np.ndarray)}
+        new = {key: array for key, array in prepared if key and isinstance(array, np.ndarray)}
         if new and self._embed:
             new = dict(zip(new, self._embed(np.stack(list(new.values()))), strict=True))
             if cache:

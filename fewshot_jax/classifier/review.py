@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from fewshot_jax.calibrated import HeldOut
+from fewshot_jax.learners.calibrated import HeldOut
 
 # A suspect's own label is less likely than the first, and another is likelier than the second.
 _DOUBTED, _PREFERRED = 0.05, 0.5
 
 
 class Suspect(NamedTuple):
-    """A support image that, judged without itself, belongs elsewhere."""
+    """An example that, judged without itself, belongs elsewhere."""
 
     row: int
     label: Any

@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from fewshot_jax.errors import UserError
-from fewshot_jax.paths import atomic, user_path
+from fewshot_jax.runtime.paths import atomic, user_path
 
 FORMAT = 2
 _KEY = "fewshot_jax"

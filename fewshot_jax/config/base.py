@@ -7,13 +7,13 @@ from typing import Any
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict, config_dict
 
+from fewshot_jax import methods
 from fewshot_jax.config import history
 from fewshot_jax.config.history import Section
 from fewshot_jax.config.presets import PRESETS, Settings
-from fewshot_jax.data.regression import is_regression
 from fewshot_jax.data.sampling import Variable
 from fewshot_jax.errors import UserError, require_choice
-from fewshot_jax.methods import METHODS
+from fewshot_jax.runtime import user_code
 
 _OBJECTIVES = ("cosine", "rotation", "mixup", "distil", "clustering", "hyperplane")
 _LEAST = {
@@ -49,12 +49,22 @@ def base_config(method: str, preset: str = "", /, **own: Settings) -> ConfigDict
     """What all methods share: the bundled Omniglot or, with a preset, another protocol.
 
     `own` has the method's settings for each preset, and under `default` those for none. A preset named
-    `A_B` builds on `A`.
+    `A_B` builds on `A`. `method` is a built-in one, or your own as `FILE.py:NAME`.
     """
-    require_choice("method", method, METHODS)
+    method = user_code.absolute(method) if user_code.names_code(method) else method
+    config = _defaults({"name": method} | _method_options(method))
+    if preset:
+        require_choice("preset", preset, [name for name in PRESETS | own if name != "default"])
+    for name in dict.fromkeys((preset.split("_")[0], preset)) if preset else ["default"]:
+        history.apply(config, PRESETS.get(name, {}), is_chosen=False)
+        history.apply(config, own.get(name, {}), is_chosen=True)
+    return config
+
+
+def _defaults(method: Settings) -> ConfigDict:
     config = Section()
     config.seed = 0
-    config.method = Section({"name": method} | _method_options(method))
+    config.method = Section(dict(method))
     config.data = Section({"name": "omniglot", "test": "", "image_size": config_dict.placeholder(int)})
     config.task = Section(
         {"ways": 5, "shots": 1, "queries": 5, "label_noise": 0.0, "variable": False} | vars(Variable())
@@ -96,17 +106,13 @@ def base_config(method: str, preset: str = "", /, **own: Settings) -> ConfigDict
 
     config.lock()
     history.apply(config, history.flat(config), is_chosen=False)
-    if preset:
-        require_choice("preset", preset, [name for name in PRESETS | own if name != "default"])
-    for name in dict.fromkeys((preset.split("_")[0], preset)) if preset else ["default"]:
-        history.apply(config, PRESETS.get(name, {}), is_chosen=False)
-        history.apply(config, own.get(name, {}), is_chosen=True)
     return config
 
 
 def completed(stored: Mapping[str, Any]) -> ConfigDict:
-    """A stored config, with defaults for the keys that it does not have."""
-    defaults = base_config(stored["method"]["name"]).to_dict()
+    """A stored config, with defaults for the keys that it does not have. It runs no file that it names."""
+    name = stored["method"]["name"]
+    defaults = _defaults({} if user_code.names_code(name) else _method_options(name)).to_dict()
     return ConfigDict(unflatten_dict(flatten_dict(defaults) | flatten_dict(dict(stored))))
 
 
@@ -114,17 +120,8 @@ def check_ranges(config: ConfigDict) -> None:
     for key, least in _LEAST.items():
         if config[key] is None or not least <= config[key] <= _MOST:
             raise UserError(f"{key} is {config[key]}, but must be from {least} to {_MOST}.")
-    if is_regression(config.data.name) and any(config.augment.values()):
-        raise UserError("Augmentation is for images: unset the augment keys for regression.")
-    by_classes, pretrained = (
-        config.train.objective == "classes",
-        config.pretrain.steps or config.pretrain.workdir,
-    )
-    if is_regression(config.data.name) and (by_classes or config.pretrain.steps or config.model.mirror):
-        raise UserError(
-            "Pretraining on classes and mirroring are for images: choose a method for regression."
-        )
-    if by_classes and config.classes.distil and not pretrained:
+    has_teacher = config.pretrain.steps or config.pretrain.workdir
+    if config.train.objective == "classes" and config.classes.distil and not has_teacher:
         raise UserError("classes.distil needs a teacher: set pretrain.steps or pretrain.workdir.")
     if config.model.pools > 4:
         raise UserError(f"model.pools is {config.model.pools}, but conv4 has only 4 blocks.")
@@ -140,5 +137,15 @@ def _method_options(method: str) -> dict[str, Any]:
             return config_dict.placeholder(float if "float" in str(parameter.annotation) else int)
         return ",".join(default) if isinstance(default, tuple) else default
 
-    parameters = inspect.signature(METHODS[method]).parameters.values()
-    return {each.name: overridable(each) for each in parameters if each.kind is each.KEYWORD_ONLY}
+    parameters = inspect.signature(methods.find(method)).parameters.values()
+    return {
+        each.name: overridable(each)
+        for each in parameters
+        if each.kind is each.KEYWORD_ONLY and _is_plain(each.default)
+    }
+
+
+def _is_plain(default: Any) -> bool:
+    if isinstance(default, tuple):
+        return all(isinstance(each, str) for each in default)
+    return isinstance(default, bool | int | float | str | None)

@@ -1,46 +1,52 @@
 """The learner and the episodes that a config describes."""
 
 import dataclasses
+import inspect
 from typing import Any
 
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from fewshot_jax.data.regression import is_regression
-from fewshot_jax.data.sampling import EpisodeShape, Fixed, Points, Variable
+from fewshot_jax import methods
+from fewshot_jax.data.sampling import EpisodeShape, Variable, fixed_shape
 from fewshot_jax.errors import UserError, require_choice
-from fewshot_jax.methods import METHODS, Composed
-from fewshot_jax.nets import Backbone, conv4, hub, resnet12
-from fewshot_jax.nets.mlp import mlp
-from fewshot_jax.nets.own import from_file, names_code
+from fewshot_jax.learners import Composed
+from fewshot_jax.nets import Backbone, conv1d, conv4, hub, mlp, resnet12
+from fewshot_jax.nets.own import from_file
+from fewshot_jax.runtime.user_code import names_code
+from fewshot_jax.targets import Target
 
-BACKBONES = ("conv4", "resnet12", "mlp")  # Those that are trained from scratch.
-
-
-def compose(method: str, backbone: Backbone, norm: str, mirror: bool = False, **options: Any) -> Composed:
-    """The named method, adapting nothing that the backbone freezes."""
-    learner = METHODS[method](backbone, norm, **options)
-    return dataclasses.replace(learner, adapts=backbone.confine(learner.adapts), mirror=mirror)
+_BY_WIDTH = {"resnet12": resnet12, "conv1d": conv1d, "mlp": mlp}
+BACKBONES = ("conv4", *_BY_WIDTH)  # Those that are trained from scratch.
 
 
-def build_learner(config: ConfigDict, backbone: Backbone | None = None) -> Composed:
+def compose(method: str, backbone: Backbone, norm: str, mirror: bool = False, **options: Any) -> Any:
+    """The named method's learner, adapting nothing that the backbone freezes."""
+    if not isinstance(learner := methods.find(method)(backbone, norm, **options), Composed):
+        return learner
+    return dataclasses.replace(
+        learner, adapts=backbone.confine(learner.adapts), mirror=mirror or learner.mirror
+    )
+
+
+def build_learner(config: ConfigDict, backbone: Backbone | None = None) -> Any:
+    """With `backbone`, that stands in for the config's."""
     options = config.method.to_dict()
     name = options.pop("name")
-    require_choice("method", name, METHODS)
-    if "adapts" in options:
-        options["adapts"] = tuple(pattern.strip() for pattern in options["adapts"].split(","))
-    backbone, norm = backbone or build_backbone(config), config.model.norm
-    options["mirror"] = config.model.mirror
+    parameters = inspect.signature(methods.find(name)).parameters
+    for key, value in options.items():
+        if key not in parameters:
+            raise UserError(f"{name} no longer takes {key}, which this run set: restore that option.")
+        if isinstance(parameters[key].default, tuple):
+            options[key] = tuple(part.strip() for part in value.split(",") if part.strip())
+    backbone, options["mirror"] = backbone or build_backbone(config), config.model.mirror
     if not is_pretrained(config.model.backbone):
-        return compose(name, backbone, norm, **options)
+        return compose(name, backbone, config.model.norm, **options)
     # These backbones measure nothing, so every normalisation is the same. Under `running`, evaluation
-    # embeds each image once.
+    # embeds each input once.
     learner = compose(name, backbone, "support", **options)
-    return (
-        learner
-        if learner.inner.meta_gradient.perturbs_params
-        else dataclasses.replace(learner, norm="running")
-    )
+    can_embed_once = isinstance(learner, Composed) and not learner.inner.meta_gradient.perturbs_params
+    return dataclasses.replace(learner, norm="running") if can_embed_once else learner
 
 
 def is_pretrained(backbone: str) -> bool:
@@ -49,14 +55,10 @@ def is_pretrained(backbone: str) -> bool:
 
 def build_backbone(config: ConfigDict) -> Backbone:
     model = config.model
-    if model.backbone == "mlp":
-        return mlp(model.filters)
+    if model.backbone in _BY_WIDTH:
+        return _BY_WIDTH[model.backbone](model.filters)
     if names_code(model.backbone):
         return from_file(model.backbone, model.blocks)
-    if is_regression(config.data.name):
-        raise UserError(f"{config.data.name} is for regression: start from a config's :sinusoid preset.")
-    if model.backbone == "resnet12":
-        return resnet12(model.filters)
     if is_pretrained(model.backbone):
         try:
             return hub.pretrained(model.backbone, model.blocks)
@@ -71,12 +73,8 @@ def build_backbone(config: ConfigDict) -> Backbone:
     return conv4(model.filters, tuned=paths[model.conv], dtype=dtypes[model.dtype], pools=model.pools)
 
 
-def build_shape(config: ConfigDict) -> EpisodeShape:
-    task, regression = config.task, is_regression(config.data.name)
-    if task.variable:
-        if regression or task.label_noise:
-            raise UserError("Variable episodes are for classes with true labels: unset task.variable.")
+def build_shape(config: ConfigDict, target: Target) -> EpisodeShape:
+    task = config.task
+    if task.variable and target.has_ways:
         return Variable(task.min_ways, task.max_ways, task.max_support, task.max_queries)
-    if regression:
-        return Points(task.shots, task.queries, task.label_noise)
-    return Fixed(task.ways, task.shots, task.queries, task.label_noise)
+    return fixed_shape(target, task.ways, task.shots, task.queries, task.label_noise)

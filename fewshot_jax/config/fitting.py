@@ -6,9 +6,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fewshot_jax.config.base import completed
-from fewshot_jax.config.build import build_learner, is_pretrained
+from fewshot_jax.config.build import BACKBONES, build_learner, is_pretrained
 from fewshot_jax.config.history import Origin, origins
+from fewshot_jax.data.sources import shared_format
 from fewshot_jax.errors import UserError
+from fewshot_jax.learners import Composed
 
 # Keys that count training steps.
 SCHEDULE = ("train.halve_every", "train.decay_steps", "method.first_order_for", "method.every_step_for")
@@ -26,7 +28,25 @@ def fitted(config: ConfigDict) -> ConfigDict:
 def fitted_defaults(config: ConfigDict) -> dict[str, Any]:
     """Values that suit this config, for the keys that follow others."""
     preset = {key: origin for key, origin in origins(config).items() if origin.context}
-    return _schedule(config, preset) | _backbone_rate(config, preset) | _inner_rate(config, preset)
+    copy, found = completed(config.to_dict()), dict[str, Any]()
+    for rule in (_backbone, _schedule, _backbone_rate, _inner_rate):
+        copy.update_from_flattened_dict(found := found | rule(copy, preset))
+    return found
+
+
+def _backbone(config: ConfigDict, preset: Mapping[str, Origin]) -> dict[str, str]:
+    """One that takes the data's inputs. But settings for one kind of target do not carry over to another."""
+    origin, backbone = preset.get("model.backbone"), config.model.backbone
+    if not origin or backbone not in BACKBONES:
+        return {}
+    encoding, target = shared_format(config.data.name)
+    if backbone in encoding.backbones:
+        return {}
+    if target.preset:
+        raise UserError(
+            f"{config.data.name} has {target.kind}: start from a config's :{target.preset} preset."
+        )
+    return {"model.backbone": encoding.backbones[0]}
 
 
 def _schedule(config: ConfigDict, preset: Mapping[str, Origin]) -> dict[str, int]:
@@ -57,7 +77,8 @@ def _inner_rate(config: ConfigDict, preset: Mapping[str, Origin]) -> dict[str, f
     origin = preset.get("method.rate")
     if not origin or has_fixed_statistics(origin.context) or not has_fixed_statistics(config):
         return {}
-    learner = build_learner(config)
+    if not isinstance(learner := build_learner(config), Composed):
+        return {}
     adapts_body = learner.steps and any(not pattern.startswith("head") for pattern in learner.adapts)
     if not adapts_body or config.method.get("radius") or config.method.rate <= FIXED_STATISTICS_RATE:
         return {}

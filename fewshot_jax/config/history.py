@@ -1,12 +1,14 @@
 """A config that remembers who set each key: a default, a preset, a config file or the user."""
 
-from collections.abc import Container, Iterator
+import difflib
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from fewshot_jax.config.presets import Settings
+from fewshot_jax.errors import UserError
 
 
 class Origin(NamedTuple):
@@ -68,3 +70,12 @@ def _tracked(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Sectio
             yield from _tracked(value, f"{prefix}{name}.")
         elif isinstance(config, Section):
             yield prefix + name, config, name
+
+
+def require_keys(config: ConfigDict, keys: Iterable[str]) -> None:
+    known = list(flat(config))
+    for key in keys:
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            remedy = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}."
+            raise UserError(f"Unknown config key {key!r}: {remedy}")

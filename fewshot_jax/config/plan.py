@@ -1,29 +1,24 @@
-"""All that a run takes from its config, as values that can be compared. It opens no data.
-
-A run reads its config only through its `Plan`. So a key acts exactly if another value gives another plan.
-"""
+"""All that a run takes from its config, as values that can be compared."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from ml_collections import ConfigDict
 
 from fewshot_jax import heads
-from fewshot_jax.config.base import completed
-from fewshot_jax.config.build import build_learner, build_shape, is_pretrained
-from fewshot_jax.config.history import flat, origins, plain
-from fewshot_jax.config.presets import Settings
-from fewshot_jax.data import Dataset
-from fewshot_jax.data.augment import Augmentation
+from fewshot_jax.config.build import BACKBONES, build_backbone, build_learner, build_shape, is_pretrained
+from fewshot_jax.config.history import flat, plain
+from fewshot_jax.data import Dataset, Format, sources
 from fewshot_jax.data.episodes import Episodes
-from fewshot_jax.data.regression import is_regression
+from fewshot_jax.data.images.augment import Augmentation
+from fewshot_jax.data.loading import TRANSFORMS, encoding_from_record
 from fewshot_jax.data.sampling import EpisodeShape, Pairs
-from fewshot_jax.errors import UnknownChoice, UserError, require_choice
+from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learner import Learner
 from fewshot_jax.methods import Composed, WholeClassification
-from fewshot_jax.nets import Backbone
-from fewshot_jax.parallel import Parallel
+from fewshot_jax.nets import Backbone, hub
+from fewshot_jax.runtime.parallel import Parallel
 from fewshot_jax.training import Schedule, Trainer
 from fewshot_jax.training.optimizer import LearningRate, Optimizer
 
@@ -42,8 +37,8 @@ class Stage(NamedTuple):
     def trainer(self, datasets: Sequence[Dataset]) -> Trainer:
         learner = self.learner
         if isinstance(learner, WholeClassification):
-            sources = tuple(len(each.class_names("train")) for each in datasets)
-            learner = dataclasses.replace(learner, sources=sources)
+            counts = tuple(len(each.class_names("train")) for each in datasets)
+            learner = dataclasses.replace(learner, sources=counts)
         return Trainer(
             learner,
             self.optimizer.build(),
@@ -55,11 +50,11 @@ class Stage(NamedTuple):
 
 
 class Plan(NamedTuple):
-    learner: Composed
+    learner: Learner
     backbone: str
     names: str
     test_names: str
-    image_size: int | None
+    format: Format
     shape: EpisodeShape  # Of validation and test episodes.
     start: str  # The run whose backbone this one starts from.
     pretraining: Stage | None
@@ -68,36 +63,28 @@ class Plan(NamedTuple):
     seeds: range
 
     @classmethod
-    def of(cls, config: ConfigDict, backbone: Backbone | None = None) -> Self:
-        """With `backbone`, that stands in for the config's."""
-        learner, data, train, pretrain = (
-            build_learner(config, backbone),
-            config.data,
-            config.train,
-            config.pretrain,
-        )
+    def of(cls, config: ConfigDict, stand_in: Backbone | None = None) -> Self:
+        """With `stand_in`, that takes the place of the config's backbone."""
+        data, train, pretrain = config.data, config.train, config.pretrain
         require_choice("train.objective", train.objective, ("episodes", "classes"))
-        training = _stage(config, learner, train.objective == "classes", learner.head.spatial)
-        if train.objective == "episodes" and learner.head.centred:
-            raise UserError(
-                "Only whole classification measures this head's centre: set train.objective=classes."
-            )
-        if learner.fixed_body and not (
-            pretrain.steps or pretrain.workdir or is_pretrained(config.model.backbone)
-        ):
-            raise UserError(
-                "This method would keep a random backbone: set pretrain.steps or pretrain.workdir."
-            )
+        wanted, learner = _format(config), build_learner(config, stand_in)
+        learner.require_target(wanted.target)
+        shape, by_classes = build_shape(config, wanted.target), train.objective == "classes"
+        has_first_stage = bool(pretrain.steps) and not pretrain.workdir
+        if (by_classes or has_first_stage) and not (isinstance(learner, Composed) and wanted.target.has_ways):
+            raise UserError("Whole classification needs classes, and a method with a backbone and a head.")
+        if isinstance(learner, Composed):
+            _require_trained_parts(config, learner)
         return cls(
             learner,
             config.model.backbone,
             data.name,
             data.test,
-            None if is_regression(data.name) else data.image_size,
-            build_shape(config),
+            wanted,
+            shape,
             pretrain.workdir,
-            _pretraining(config, learner) if pretrain.steps and not pretrain.workdir else None,
-            training,
+            _pretraining(config, learner, shape) if has_first_stage else None,
+            _stage(config, learner, shape),
             config.eval.tasks,
             range(config.seed, config.seed + train.seeds),
         )
@@ -107,66 +94,41 @@ class Plan(NamedTuple):
         return [stage for stage in (self.pretraining, self.training) if stage]
 
 
-def is_idle(settings: Settings, key: str) -> bool:
-    """Whether the key's value makes no difference to the run, given the other keys."""
-    if key == "method.name":
-        return False
-
-    def plan(value: Any) -> Plan:
-        return Plan.of(plain({**settings, key: value}))
-
-    try:
-        own = plan(settings[key])
-        if key == "model.norm" and settings[key] != "running" and not own.learner.backbone.normalises:
-            return True  # Only `running` still acts then: evaluation embeds each input once.
-        try:
-            return plan(_another(settings[key])) == own
-        except UnknownChoice as error:
-            return all(plan(choice) == own for choice in error.choices)
-    except UserError:
-        return False
+def _format(config: ConfigDict) -> Format:
+    """The data's own, or the one that a pretrained network needs."""
+    (encoding, target), backbone = sources.shared_format(config.data.name), config.model.backbone
+    if is_pretrained(backbone):
+        build_backbone(config)  # It says what else the name could have been.
+        encoding = encoding_from_record(hub.describe(backbone).encoding_record)
+    elif backbone in BACKBONES and backbone not in encoding.backbones:
+        raise UserError(
+            f"{backbone} does not take these {encoding.kind}: use {' or '.join(encoding.backbones)}."
+        )
+    if unsuited := [key for key in TRANSFORMS if config[key] and key not in encoding.transforms]:
+        raise UserError(f"{unsuited[0]} does not apply to {encoding.kind}: unset it.")
+    return Format(encoding.resized(config.data.image_size), target)
 
 
-def idle_choices(config: ConfigDict) -> list[str]:
-    """The keys that a config file or the user set to no effect. A later change may leave a key idle too."""
-    settings = flat(completed(config.to_dict()))
-    return [
-        key
-        for key, (context, is_chosen) in origins(config).items()
-        if is_chosen and is_idle(settings, key) and (not context or is_idle(context, key))
-    ]
+def _require_trained_parts(config: ConfigDict, learner: Composed) -> None:
+    if learner.head.centred and config.train.objective != "classes":
+        raise UserError("Only whole classification measures this head's centre: set train.objective=classes.")
+    is_trained = config.pretrain.steps or config.pretrain.workdir or is_pretrained(config.model.backbone)
+    if learner.fixed_body and not is_trained:
+        raise UserError("This method would keep a random backbone: set pretrain.steps or pretrain.workdir.")
 
 
-def refuse_idle(keys: Iterable[str]) -> None:
-    if names := ", ".join(keys):
-        raise UserError(f"{names} cannot act under the other settings: leave that out, or change those.")
-
-
-def first_difference(ours: Settings, theirs: Settings) -> str | None:
-    """A key for which two configs give different runs. Nothing that `theirs` names is opened."""
-    keys = dict.fromkeys(["method.name", *theirs])
-    differing = (key for key in keys if ours.get(key) != theirs[key])
-    return next((key for key in differing if key not in ours or not is_idle(ours, key)), None)
-
-
-def _another(value: Any) -> Any:
-    if isinstance(value, bool):
-        return not value
-    return "?" if isinstance(value, str) else (value or 0) + 1
-
-
-def _stage(config: ConfigDict, learner: Composed, by_classes: bool, averaged: bool) -> Stage:
-    train, backbone, options = config.train, learner.backbone, config.classes.to_dict()
-    batch = options.pop("batch")
-    rate = LearningRate(
-        train.learning_rate, train.decay, train.halve_every if train.decay == "halve" else train.decay_steps
-    )
-    frozen = backbone.names if learner.fixed_body else backbone.frozen
-    trained = [name for name in backbone.names if name not in frozen]
-    own_rates = tuple((name, train.backbone_rate) for name in trained if train.backbone_rate)
+def _stage(config: ConfigDict, learner: Any, shape: EpisodeShape, averaged: bool = False) -> Stage:
+    train, options, frozen = config.train, config.classes.to_dict(), learner.frozen_params
+    length = train.halve_every if train.decay == "halve" else train.decay_steps
+    components = learner.backbone.names if train.backbone_rate and hasattr(learner, "backbone") else ()
+    own_rates = tuple((name, train.backbone_rate) for name in components if name not in frozen)
+    if train.objective == "classes":
+        shape = Pairs(options.pop("batch"))
+        learner = WholeClassification(learner, **options, averaged=averaged or learner.head.spatial)
+    rate = LearningRate(train.learning_rate, train.decay, length)
     return Stage(
-        WholeClassification(learner, **options, averaged=averaged) if by_classes else learner,
-        Pairs(batch) if by_classes else build_shape(config),
+        learner,
+        shape,
         Optimizer(train.optimizer, rate, train.weight_decay, frozen, own_rates),
         Schedule(train.steps, train.checkpoint_every, train.log_every, config.eval.validation_tasks),
         train.tasks_per_batch,
@@ -175,12 +137,12 @@ def _stage(config: ConfigDict, learner: Composed, by_classes: bool, averaged: bo
     )
 
 
-def _pretraining(config: ConfigDict, learner: Composed) -> Stage:
+def _pretraining(config: ConfigDict, learner: Composed, shape: EpisodeShape) -> Stage:
     """It keeps running statistics, for whichever normalisation follows, and is validated by cosine."""
     stage, pretrain = plain(flat(config)), config.pretrain
     stage.classes.update(mixup=0.0, distil=0.0)
-    stage.train.update(optimizer="adam", decay="cosine", decay_steps=pretrain.steps)
+    stage.train.update(objective="classes", optimizer="adam", decay="cosine", decay_steps=pretrain.steps)
     stage.train.update(learning_rate=pretrain.learning_rate, weight_decay=pretrain.weight_decay)
     stage.train.steps = min(pretrain.steps, config.train.steps)
     tester = Composed(learner.backbone, heads.Cosine(10.0), norm="running")
-    return _stage(stage, tester, True, learner.head.spatial)
+    return _stage(stage, tester, shape, learner.head.spatial)

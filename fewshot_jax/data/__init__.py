@@ -1,19 +1,30 @@
-"""Benchmarks and your own images as class-indexed arrays."""
+"""Benchmarks and your own data, as arrays to draw episodes from."""
 
-from fewshot_jax.data.arrays import from_arrays
-from fewshot_jax.data.benchmarks import BENCHMARKS
-from fewshot_jax.data.dataset import SPLITS, Dataset, Preprocessing, Split
-from fewshot_jax.data.images import read_image
-from fewshot_jax.data.loading import default_preprocessing, load_dataset, native_size
+from fewshot_jax.data.dataset import SPLITS, Dataset, Format, Split
+from fewshot_jax.data.encoding import Encoding
+from fewshot_jax.data.images.arrays import from_arrays
+from fewshot_jax.data.images.benchmarks import BENCHMARKS
+from fewshot_jax.data.images.loading import default_preprocessing, native_size
+from fewshot_jax.data.images.preprocessing import Preprocessing
+from fewshot_jax.data.images.reading import read_image
+from fewshot_jax.data.loading import load_dataset
+from fewshot_jax.data.regression import from_tasks
+from fewshot_jax.data.vectors.rows import from_features
+from fewshot_jax.data.vectors.standardisation import Standardisation
 
 __all__ = [
     "BENCHMARKS",
     "SPLITS",
     "Dataset",
+    "Encoding",
+    "Format",
     "Preprocessing",
     "Split",
+    "Standardisation",
     "default_preprocessing",
     "from_arrays",
+    "from_features",
+    "from_tasks",
     "load_dataset",
     "native_size",
     "read_image",

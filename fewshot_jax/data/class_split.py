@@ -51,12 +51,14 @@ def require_distinct_spellings(places: Mapping[str, str]) -> None:
 
 
 def assign_splits(
-    name: str, given: Iterable[tuple[str, str | None]], for_testing: bool = False
+    name: str, given: Iterable[tuple[str, str | None]], for_testing: bool = False, are_groups: bool = False
 ) -> tuple[dict[str, str], list[str]]:
     """Takes (class, given split) pairs. Returns each class's split, and notices for the user.
 
-    With `for_testing`, data that holds out no classes of its own has only test classes.
+    With `for_testing`, data that holds out no classes of its own has only test classes. With `are_groups`,
+    the names are those of groups, and are kept apart in the same way.
     """
+    one, many = ("group", "groups") if are_groups else ("class", "classes")
     classes = collections.defaultdict(set)
     for label, split in given:
         classes[split or "train"].add(label)
@@ -67,14 +69,14 @@ def assign_splits(
     notices = []
     if shared and val | test <= train:
         notices.append(
-            f"The given splits of {name} hold the same classes. Few-shot tests need unseen classes, "
-            "so the images were pooled and split by class instead."
+            f"The given splits of {name} hold the same {many}. Few-shot tests need unseen {many}, "
+            f"so the examples were pooled and split by {one} instead."
         )
         val = test = set()
     elif shared:
         label = min(shared)
         where = " and ".join(split for split in SPLITS if label in classes[split])
-        raise UserError(f"Class {label!r} of {name} is in {where}; keep each class in one split.")
+        raise UserError(f"{one.title()} {label!r} of {name} is in {where}; keep each {one} in one split.")
 
     split_of = dict.fromkeys(train, "train") | dict.fromkeys(val, "val") | dict.fromkeys(test, "test")
     if not val and not test:
@@ -83,13 +85,17 @@ def assign_splits(
             f"{3 * _USUAL_WAYS} for {_USUAL_WAYS}-way tasks; add classes, move them into test/ to only "
             "evaluate, or use `fewshot predict` with a model trained on other classes."
         )
+        if len(train) < 3 * _MIN_WAYS and are_groups:
+            raise UserError(
+                f"{name} has {len(train)} groups: give at least {3 * _MIN_WAYS}, or their splits."
+            )
         if len(train) < 3 * _MIN_WAYS:
             raise UserError(needed)
-        if len(train) < 3 * _USUAL_WAYS:
+        if len(train) < 3 * _USUAL_WAYS and not are_groups:
             notices.append(needed)
         split_of |= _hold_out(train, ("test", "val"))
     elif not val and len(train) >= 2 * _MIN_WAYS:
-        notices.append(f"{name} has no val split, so some of its train classes were set aside as one.")
+        notices.append(f"{name} has no val split, so some of its train {many} were set aside as one.")
         split_of |= _hold_out(train, ("val",))
     return split_of, notices
 

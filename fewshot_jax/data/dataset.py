@@ -1,77 +1,75 @@
-"""Datasets as class-indexed uint8 arrays."""
+"""Datasets as arrays of inputs, stored class after class."""
 
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import NamedTuple
 
 import numpy as np
 
+from fewshot_jax.data.encoding import Encoding
 from fewshot_jax.errors import UserError
+from fewshot_jax.targets import Classes, Target
 
 SPLITS = ("train", "val", "test")
-MAX_SIZE = 1024
 
 
-@dataclasses.dataclass(frozen=True)
-class Preprocessing:
-    """How a picture becomes a network's input. A workdir records it.
+class Format(NamedTuple):
+    """What a dataset's inputs and targets are. A model keeps that of its training data."""
+
+    encoding: Encoding
+    target: Target = Classes()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Split:
+    """One split's examples, stored class after class.
 
     Attributes:
-        crop: Keep this share of the shorter side, from the middle. By default all is squeezed to a square.
-        resample: The name of a Pillow filter.
-        least_bits: A picture of more than 8 bits is scaled by those that it uses, but by at least these.
+        inputs: [examples, *encoding.shape], possibly memory-mapped.
+        class_sizes: int [classes]
+        targets: [examples, ...], unless the classes are the targets. Each class is then a whole group.
+        groups: Each class's group, such as a patient. Splits keep groups apart, and no episode mixes them.
+        families: Each class's family, such as an alphabet. Episodes of variable size stay within one.
     """
 
-    size: int
-    channels: int = 3
-    invert: bool = False
-    crop: float | None = None
-    resample: str = "lanczos"
-    least_bits: int = 8
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.size <= MAX_SIZE:
-            raise UserError(f"The image size is {self.size}; choose one from 1 to {MAX_SIZE}.")
-        if self.channels not in (1, 3):
-            raise UserError(f"Images cannot have {self.channels} channels; choose 1 or 3.")
-
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Self:
-        """What a model stored. One that does not name `least_bits` was fitted on all 16."""
-        return cls(**{"least_bits": 16, **record})
-
-    def with_bits(self, bits: int) -> Self:
-        """For a set of pictures whose deepest has `bits`, so that its dark ones stay dark."""
-        return dataclasses.replace(self, least_bits=max(self.least_bits, bits))
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.size, self.size, self.channels
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Split:
-    """Images stored class after class."""
-
-    images: np.ndarray  # uint8 [examples, size, size, channels], possibly memory-mapped
+    inputs: np.ndarray
     class_names: tuple[str, ...]
-    class_sizes: np.ndarray  # int [classes]
+    class_sizes: np.ndarray
+    _: dataclasses.KW_ONLY
+    targets: np.ndarray | None = None
+    groups: tuple[str, ...] = ()
+    families: tuple[str, ...] = ()
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """Returns the images at `rows`, as uint8 [*rows.shape, size, size, channels]."""
-        return np.take(self.images, rows, axis=0)
+        """The inputs at `rows`: [*rows.shape, *encoding.shape]."""
+        return np.take(self.inputs, rows, axis=0)
 
     def only(self, kept: np.ndarray) -> "Split":
         """The examples that `kept`, bool [examples], marks. A class that keeps none goes too."""
         sizes = np.add.reduceat(kept, np.cumsum(self.class_sizes) - self.class_sizes, dtype=int)
-        names = tuple(itertools.compress(self.class_names, sizes))
-        return _Subset(self.images, names, sizes[sizes > 0], self, np.flatnonzero(kept))
+        names, groups, families = (
+            tuple(itertools.compress(each, sizes)) for each in (self.class_names, self.groups, self.families)
+        )
+        targets = None if self.targets is None else self.targets[kept]
+        return _Subset(
+            self.inputs,
+            names,
+            sizes[sizes > 0],
+            self,
+            np.flatnonzero(kept),
+            targets=targets,
+            groups=groups,
+            families=families,
+        )
+
+    def __repr__(self) -> str:
+        return f"Split({len(self.class_names):,} classes, {self.class_sizes.sum():,} examples)"
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _Subset(Split):
-    """It copies nothing: `images` is still the whole split's, and `take` finds its own rows there."""
+    """It copies nothing: `inputs` is still the whole split's, and `take` finds its own rows there."""
 
     whole: Split
     rows: np.ndarray
@@ -81,7 +79,7 @@ class _Subset(Split):
 
 
 class LazySplits(Mapping[str, Split]):
-    """Splits whose classes are known, and whose images are decoded on first use."""
+    """Splits whose classes are known, and whose inputs are decoded on first use."""
 
     def __init__(self, class_names: Mapping[str, tuple[str, ...]], decode: Callable[[str], Split]):
         self.class_names = class_names
@@ -105,28 +103,57 @@ class LazySplits(Mapping[str, Split]):
         return len(self.class_names)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Splits that share no class, and what results record about their origin."""
+    """Splits that share no class, or no group, and what results record about their origin.
+
+    Attributes:
+        digests: For each split, what identifies each example's input, where copies would be leaks.
+        is_benchmark: Whether it keeps the few copies between its own splits, as published results do.
+        reopen: The same data in another format and, if the flag is set, for testing only.
+    """
 
     name: str
     edition: str
     fingerprint: str
     splits: Mapping[str, Split]
+    encoding: Encoding
+    target: Target = dataclasses.field(default_factory=Classes)
+    _: dataclasses.KW_ONLY
+    digests: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    is_benchmark: bool = False
     missing_split_remedy: str = "add classes for it, in a folder of that name or by a table's `split` column"
-    # For each split, what identifies each row's picture. Data that is not pictures has none.
-    digests: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict, kw_only=True)
+    reopen: "Callable[[Format, bool], Dataset] | None" = None
+
+    @property
+    def format(self) -> Format:
+        """Its encoding and its target."""
+        return Format(self.encoding, self.target)
 
     def split(self, name: str) -> Split:
+        """The `train`, `val` or `test` split."""
         self._require(name)
         return self.splits[name]
 
     def class_names(self, split: str) -> tuple[str, ...]:
-        """Returns a split's classes without decoding its images."""
+        """A split's classes, without decoding its inputs."""
         self._require(split)
         if isinstance(self.splits, LazySplits):
             return self.splits.class_names[split]
         return self.splits[split].class_names
+
+    def groups(self, split: str) -> tuple[str, ...]:
+        """For each of a split's classes, what the splits keep apart: its group, or else itself."""
+        own = () if isinstance(self.splits, LazySplits) else self.split(split).groups
+        return own or self.class_names(split)
+
+    def __repr__(self) -> str:
+        counts = " / ".join(f"{len(set(self.groups(split))):,} {split}" for split in self.splits)
+        has_groups = not isinstance(self.splits, LazySplits) and any(
+            each.groups for each in self.splits.values()
+        )
+        inputs = f"{self.encoding.kind} of {'x'.join(map(str, self.encoding.shape))}"
+        return f"Dataset({self.name!r}: {counts} {'groups' if has_groups else 'classes'}; {inputs})"
 
     def _require(self, split: str) -> None:
         if split not in self.splits:

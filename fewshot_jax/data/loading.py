@@ -1,77 +1,143 @@
-"""Opens a dataset by its name or path."""
+"""Opens a dataset of any kind by its name or path. A new kind of input joins the tables here."""
 
-import difflib
+import dataclasses
+import functools
 import os
+import weakref
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from fewshot_jax.data import benchmarks, folders, own_data, records, storage, tables, trees
-from fewshot_jax.data.benchmarks import BENCHMARKS
-from fewshot_jax.data.dataset import Dataset, Preprocessing
-from fewshot_jax.data.entries import Source
+from fewshot_jax.data.dataset import Dataset, Format
+from fewshot_jax.data.encoding import Encoding, Reader
+from fewshot_jax.data.files import delimited, tables, trees
+from fewshot_jax.data.generated import functions
+from fewshot_jax.data.images import loading as images
+from fewshot_jax.data.images.benchmarks import BENCHMARKS
+from fewshot_jax.data.images.pictures import Pictures
+from fewshot_jax.data.images.preprocessing import Preprocessing
+from fewshot_jax.data.images.reading import IMAGES
+from fewshot_jax.data.vectors import table
+from fewshot_jax.data.vectors.files import Vectors, read_examples
+from fewshot_jax.data.vectors.standardisation import Standardisation
 from fewshot_jax.errors import UserError
-from fewshot_jax.paths import user_path
+from fewshot_jax.runtime import user_code
+from fewshot_jax.runtime.paths import user_path
 
-NameOrPath = str | os.PathLike[str]
+_READERS: dict[type[Encoding], type[Reader]] = {Preprocessing: Pictures, Standardisation: Vectors}
+TRANSFORMS = tuple(key for encoding in _READERS for key in encoding.transforms)
+_IN_MEMORY = "memory:"
+_HELD: weakref.WeakValueDictionary[str, Dataset] = weakref.WeakValueDictionary()
 
-DEFAULT_PREPROCESSING = Preprocessing(84)
-NATIVE_SIZES = range(16, 225)
+
+class _Found(NamedTuple):
+    """Data that has been recognised, but perhaps not read."""
+
+    format: Callable[[bool], Format]  # Its default, given whether it is only for testing.
+    kinds: tuple[str, str]  # Of its encoding and its target.
+    open: Callable[[Format, bool], Dataset]
 
 
 def load_dataset(
-    name_or_path: NameOrPath, preprocessing: Preprocessing | None = None, *, for_testing: bool = False
+    name_or_path: str | os.PathLike[str], preprocessing: Encoding | None = None, *, for_testing: bool = False
 ) -> Dataset:
-    """Opens a benchmark, a prepared TFDS dataset, or a folder, archive or CSV of labelled images.
+    """Opens a benchmark, a folder, an archive, a table, an .npz file, a TFDS dataset or `FILE.py:NAME`.
 
-    A benchmark's name wins over a folder of that name; write `./cub` for the folder. With `for_testing`, all
-    classes are test classes, unless the data holds out some itself.
+    A benchmark's name wins over a folder of that name; write `./cub` for the folder.
+
+    Args:
+        preprocessing: The encoding of its inputs, in place of its default.
+        for_testing: Make all classes test classes, unless the data holds out some itself.
     """
-    preprocessing = preprocessing or default_preprocessing(name_or_path)
-    if name_or_path in BENCHMARKS:
-        return benchmarks.load_benchmark(str(name_or_path), preprocessing)
-    return own_data.load_source(*_find_source(name_or_path, for_testing), preprocessing)
+    default = _find(name := os.fspath(name_or_path)).format(for_testing)
+    return open_dataset(name, default._replace(encoding=preprocessing or default.encoding), for_testing)
 
 
-def default_preprocessing(name_or_path: NameOrPath) -> Preprocessing:
-    if name_or_path in BENCHMARKS:
-        return BENCHMARKS[str(name_or_path)].preprocessing
-    return DEFAULT_PREPROCESSING
+def default_format(name: str) -> Format:
+    return _find(name).format(False)
 
 
-def native_size(name_or_path: NameOrPath) -> int:
-    """Returns the size that needs no resizing: the most common shorter side, kept within 16 to 224.
-
-    For Omniglot it is the bundled 28, and for CUB the side of its central crop.
-    """
-    name = os.fspath(name_or_path)
-    if name_or_path == "omniglot":
-        return BENCHMARKS[name].preprocessing.size
-    if name_or_path in BENCHMARKS:
-        side = round(benchmarks.benchmark_index(name).common_side / (BENCHMARKS[name].protocol.zoom or 1))
-    else:
-        side = own_data.source_index(*_find_source(name_or_path, for_testing=True)).common_side
-    return min(max(side, NATIVE_SIZES[0]), NATIVE_SIZES[-1])
+def open_dataset(name: str, wanted: Format, for_testing: bool = False) -> Dataset:
+    """The data in a model's format."""
+    found = _find(name)
+    if found.kinds != _kinds(wanted):
+        has, needs = ("{} with {}".format(*kinds) for kinds in (found.kinds, _kinds(wanted)))
+        raise UserError(
+            f"{name} has {has}, and cannot be mixed with {needs}: use other data or another model."
+        )
+    return dataclasses.replace(found.open(wanted, for_testing), reopen=found.open)
 
 
-def _find_source(name_or_path: NameOrPath, for_testing: bool) -> tuple[str, Source]:
-    name, source = _named_source(name_or_path)
-    return name, source._replace(for_testing=for_testing)
+def name_of(dataset: Dataset) -> str:
+    """A name by which a dataset in memory opens in this process, for as long as the caller holds it."""
+    _HELD[name := f"{_IN_MEMORY}{dataset.fingerprint}-{id(dataset):x}"] = dataset
+    return name
 
 
-def _named_source(name_or_path: NameOrPath) -> tuple[str, Source]:
-    name = os.fspath(name_or_path)
-    path = Path(os.path.abspath(user_path(name)))  # noqa: PTH100 (keeps links' names)
-    if name and path.is_dir():
-        return path.name, folders.folder_source(path)
-    if path.is_file():
-        if trees.is_archive_name(name):
-            return path.name, folders.archive_source(path)
-        if path.suffix.lower() in tables.SUFFIXES:
-            return path.name, tables.table_source([path])
-        raise UserError(f"{name} is not a folder, a zip or tar archive, or a CSV file; give one of those.")
-    if source := records.find_tfds(name):
-        return name, source
-    close = difflib.get_close_matches(name.lower(), BENCHMARKS, n=1)
-    raise UserError(
-        f"{name!r} is not a benchmark ({', '.join(BENCHMARKS)}), an existing path, or a TFDS dataset "
-        f"prepared in {storage.data_dir()}; {f'did you mean {close[0]}?' if close else 'check the name.'}"
+def encoding_from_record(record: Mapping[str, Any]) -> Encoding:
+    """The inverse of `Encoding.record`."""
+    fields = dict(record)
+    return {each.kind: each for each in _READERS}[fields.pop("kind")](**fields)
+
+
+def reader_for(encoding: Encoding) -> Reader:
+    return _READERS[type(encoding)](encoding)
+
+
+def _find(name: str) -> _Found:
+    if name in functions.FAMILIES:
+        return _known(functions.FORMAT, functools.partial(functions.generate, name))
+    if name.startswith(_IN_MEMORY):
+        if name not in _HELD:
+            raise UserError("This run's data was given in memory: name the data to use.")
+        return _whole(_HELD[name])
+    if user_code.names_code(name):
+        return _from_code(user_code.load(name), name)
+    if name not in BENCHMARKS and (path := user_path(name)).is_file():
+        return _from_file(path.absolute(), trees.signature([str(path)])) or _pictures(name)
+    return _pictures(name)
+
+
+def _pictures(name: str) -> _Found:
+    return _known(Format(images.default_preprocessing(name)), functools.partial(images.load, name))
+
+
+@functools.lru_cache(maxsize=8)
+def _from_file(path: Path, signature: str) -> _Found | None:
+    """Rows of numbers, or None for a file that holds or lists pictures."""
+    suffix = path.suffix.lower()
+    is_table = (
+        suffix in delimited.SUFFIXES and table.has_features(path) and not tables.lists_files(path, IMAGES)
     )
+    if suffix != ".npz" and not is_table:
+        return None
+    rows = read_examples(path)
+    return _Found(
+        functools.cache(lambda for_testing: rows.dataset(None, for_testing).format), rows.kinds, rows.dataset
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _from_code(found: Any, name: str) -> _Found:
+    if not isinstance(dataset := found() if callable(found) else found, Dataset):
+        raise UserError(f"{name} gives no Dataset: make one with from_arrays, from_features or from_tasks.")
+    return _whole(dataset)
+
+
+def _whole(dataset: Dataset) -> _Found:
+    def reopen(wanted: Format, for_testing: bool) -> Dataset:
+        if wanted == dataset.format and not (for_testing and dataset.reopen):
+            return dataset
+        if dataset.reopen is None:
+            raise UserError(f"{dataset.name} has {dataset.encoding}, but the model takes {wanted.encoding}.")
+        return dataset.reopen(wanted, for_testing)
+
+    return _known(dataset.format, reopen)
+
+
+def _known(default: Format, opener: Callable[[Format, bool], Dataset]) -> _Found:
+    return _Found(lambda _: default, _kinds(default), opener)
+
+
+def _kinds(of: Format) -> tuple[str, str]:
+    return of.encoding.kind, of.target.kind

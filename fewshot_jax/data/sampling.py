@@ -2,19 +2,20 @@
 
 import abc
 import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from fewshot_jax.errors import UserError
+from fewshot_jax.targets import Target
 from fewshot_jax.task import Examples, Task
 
 MAX_WAYS, MAX_EXAMPLES = 2000, 20_000  # In one episode.
 _MOST_SHOTS_COUNTED = 100  # Meta-Dataset's cap on what one class adds to the support set's size.
 
 
-class Classes(NamedTuple):
+class Pool(NamedTuple):
     """The classes that one episode may draw from. They are `number` entries from `first` on."""
 
     first: jax.Array
@@ -48,7 +49,14 @@ def draw_distinct(key: jax.Array, population: jax.Array, count: int) -> jax.Arra
 class EpisodeShape(abc.ABC):
     """How many classes and examples episodes have."""
 
-    within_alphabet: ClassVar[bool] = False
+    has_ways: ClassVar[bool] = True  # As the target's.
+    within_group: ClassVar[bool] = True  # Whether its classes share a group, where the data has groups.
+    within_family: ClassVar[bool] = False
+
+    def columns(self) -> dict[str, Any]:
+        """What a row of results says of it."""
+        fields = ("ways", "shots", "queries") if self.has_ways else ("shots", "queries")
+        return {name: getattr(self, name, "variable") for name in fields}
 
     @property
     @abc.abstractmethod
@@ -64,12 +72,18 @@ class EpisodeShape(abc.ABC):
         """What every class must hold."""
 
     @abc.abstractmethod
-    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+    def draw(self, key: jax.Array, classes: Pool, largest_class: int) -> Task:
         """An episode whose inputs are row numbers. Any padding comes last."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Fixed(EpisodeShape):
+    """Episodes of `ways` classes, with `shots` support examples and `queries` queries of each.
+
+    Attributes:
+        label_noise: The chance that a support example takes the target of one drawn at random.
+    """
+
     ways: int = 5
     shots: int = 1
     queries: int = 15
@@ -93,7 +107,7 @@ class Fixed(EpisodeShape):
     def fewest_examples(self) -> int:
         return self.shots + self.queries
 
-    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+    def draw(self, key: jax.Array, classes: Pool, largest_class: int) -> Task:
         rows, _ = classes.draw(key, self.ways, self.shots + self.queries)
 
         def examples(rows: jax.Array) -> Examples:
@@ -105,8 +119,9 @@ class Fixed(EpisodeShape):
 
 @dataclasses.dataclass(frozen=True)
 class Points(EpisodeShape):
-    """A regression episode: rows of one task. Its targets are row numbers too."""
+    """Episodes of `shots` support examples and `queries` queries from one group, without classes."""
 
+    has_ways = within_group = False  # Each class is a whole group.
     shots: int = 5
     queries: int = 10
     label_noise: float = 0
@@ -121,7 +136,7 @@ class Points(EpisodeShape):
     def fewest_examples(self) -> int:
         return self.shots + self.queries
 
-    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+    def draw(self, key: jax.Array, classes: Pool, largest_class: int) -> Task:
         support, query = jnp.split(classes.draw(key, 1, self.fewest_examples)[0][0], [self.shots])
         return Task(_mislabel(Examples(support, support), self.label_noise, key), Examples(query, query))
 
@@ -130,26 +145,34 @@ class Points(EpisodeShape):
 class Pairs(EpisodeShape):
     """A batch for whole classification: labels count all classes, and all classes are equally likely.
 
-    Support example `i` and query `i` are two images of one class.
+    Support example `i` and query `i` are two examples of one class.
     """
 
+    within_group = False
     images: int = 30
     fewest_classes = most_classes = fewest_examples = 2
 
     def __post_init__(self) -> None:
         if self.images < 4 or self.images % 2:
             raise UserError(
-                f"A batch of {self.images} images is not two or more pairs: change classes.batch."
+                f"A batch of {self.images} examples is not two or more pairs: change classes.batch."
             )
         _require_room(1, self.images)
 
-    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+    def draw(self, key: jax.Array, classes: Pool, largest_class: int) -> Task:
         class_key, row_key = jax.random.split(key)
         labels = classes.first + jax.random.randint(
             class_key, (self.images // 2,), 0, classes.number, jnp.int32
         )
         rows = classes.starts[labels, None] + draw_distinct(row_key, classes.sizes[labels], 2)
         return Task(*(Examples(half, labels, ways=len(classes.sizes)) for half in rows.T))
+
+
+def fixed_shape(target: Target, ways: int, shots: int, queries: int, label_noise: float = 0) -> EpisodeShape:
+    """Episodes of one size that suit the target."""
+    return (
+        Fixed(ways, shots, queries, label_noise) if target.has_ways else Points(shots, queries, label_noise)
+    )
 
 
 def _require_room(ways: int, examples: int) -> None:
@@ -174,7 +197,7 @@ def _mislabel(support: Examples, chance: float, key: jax.Array) -> Examples:
 class Variable(EpisodeShape):
     """Meta-Dataset's episodes (Triantafillou et al., 2020): varying ways and imbalanced shots."""
 
-    within_alphabet = True
+    within_family = True
     min_ways: int = 5
     max_ways: int = 50
     max_support: int = 500
@@ -199,7 +222,7 @@ class Variable(EpisodeShape):
     def fewest_examples(self) -> int:
         return 2
 
-    def draw(self, key: jax.Array, classes: Classes, largest_class: int) -> Task:
+    def draw(self, key: jax.Array, classes: Pool, largest_class: int) -> Task:
         ways_key, rows_key, share_key, balance_key = jax.random.split(key, 4)
         most_ways = jnp.minimum(self.max_ways, classes.number)
         ways = jax.random.randint(ways_key, (), self.min_ways, most_ways + 1, jnp.int32)

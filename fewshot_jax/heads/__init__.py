@@ -8,8 +8,6 @@ from fewshot_jax.heads.kernel import GaussianProcess, Ridge
 from fewshot_jax.heads.linear import Blank, Linear, SharedVector
 from fewshot_jax.heads.logistic import Logistic
 from fewshot_jax.heads.matching import Matching
-from fewshot_jax.heads.neural_process import NeuralProcess
-from fewshot_jax.heads.particles import PriorParticles
 from fewshot_jax.heads.prototypes import CentredPrototypes, Cosine, LearnedCosine, Prototypes
 from fewshot_jax.heads.relation import Relation
 from fewshot_jax.heads.scatter import BayesianQDA, Mahalanobis, Subspaces
@@ -59,8 +57,6 @@ __all__ = [
     "Logistic",
     "Mahalanobis",
     "Matching",
-    "NeuralProcess",
-    "PriorParticles",
     "Prototypes",
     "Relation",
     "Ridge",

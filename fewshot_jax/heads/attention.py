@@ -1,7 +1,6 @@
 """Heads that are small transformers over the support set."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -11,8 +10,9 @@ import jax.numpy as jnp
 from fewshot_jax.errors import UserError
 from fewshot_jax.heads.base import Head
 from fewshot_jax.heads.prototypes import class_means, distances
-from fewshot_jax.task import ABSENT_LOGIT, Examples, Outputs, Task, score
-from fewshot_jax.weights import noise_like
+from fewshot_jax.nets.weights import noise_like
+from fewshot_jax.targets import ABSENT_LOGIT
+from fewshot_jax.task import Examples, Outputs, Task, score
 
 
 class _SetBlock(nn.Module):
@@ -47,7 +47,6 @@ class SetAdapted(Head):
             raise UserError(f"The dropout is {self.dropout}, but must be from 0 to below 1.")
 
     def init(self, key: jax.Array, support: Examples) -> Any:
-        super().init(key, support)
         return _SetBlock(self.size).init(key, support.inputs[:1], jnp.ones((1, 1), bool))["params"]
 
     def fit(self, weights: Any, support: Examples, kept_share: Any = 1) -> Any:
@@ -116,14 +115,12 @@ class InContext(Head):
     layers: int = 2
 
     def init(self, key: jax.Array, support: Examples) -> Any:
-        super().init(key, support)
         network = _Transformer(self.size, self.layers)
         return {"network": network.init(key, support.inputs, 0.0, support.kept)["params"]}
 
-    def condition(self, weights: Any, support: Callable[[], Examples], key: jax.Array) -> Any:
-        features = support()
-        codes = jnp.zeros((self.size, features.ways or 1), features.inputs.dtype)
-        return weights | {"codes": noise_like(key, codes, jax.random.rademacher)}
+    def start(self, params: Any, support: Examples, key: jax.Array) -> Any:
+        codes = jnp.zeros((self.size, support.ways or 1), support.inputs.dtype)
+        return params | {"codes": noise_like(key, codes, jax.random.rademacher)}
 
     def fit(self, weights: Any, support: Examples) -> Any:
         context = self._run(weights, support.inputs, weights["codes"].T[support.targets], support.kept)[1]

@@ -1,7 +1,6 @@
 """Linear heads whose start is computed from the support set, so they take any number of classes."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -12,8 +11,9 @@ from fewshot_jax.heads.base import Head
 from fewshot_jax.heads.linear import Linear, Weights
 from fewshot_jax.heads.prototypes import class_means
 from fewshot_jax.nets.mlp import Perceptron
-from fewshot_jax.task import Examples
-from fewshot_jax.weights import noise_like
+from fewshot_jax.nets.weights import noise_like
+from fewshot_jax.targets import Classes
+from fewshot_jax.task import Examples, Outputs, Task, score
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,8 +22,8 @@ class FromPrototypes(Head):
 
     name = Linear.name
 
-    def condition(self, weights: Any, support: Callable[[], Examples], key: jax.Array) -> Weights:
-        means = class_means(support())
+    def start(self, params: Any, support: Examples, key: jax.Array) -> Weights:
+        means = class_means(support)
         return {"kernel": 2 * means.T, "bias": -jnp.square(means).sum(axis=1)}
 
     def apply(self, fitted: Weights, features: jax.Array) -> jax.Array:
@@ -39,7 +39,6 @@ class Generated(Head):
     width: int = 128
 
     def init(self, key: jax.Array, support: Examples) -> Any:
-        super().init(key, support)
         networks = self._networks(support).items()
         return {
             name: network.init(jax.random.fold_in(key, index), support.inputs)["params"]
@@ -86,7 +85,7 @@ class LatentCodes(Linear):
             distance from the first codes to the adapted ones, and on correlated rows of the decoder.
     """
 
-    per_label = regresses = False
+    targets, per_label = (Classes,), False
     positive = ("size",)
     size: int = 64
     kl: float = 1e-3
@@ -95,22 +94,18 @@ class LatentCodes(Linear):
     sample: bool = True
 
     def init(self, key: jax.Array, support: Examples) -> Any:
-        Head.init(self, key, support)
         encoder_key, decoder_key = jax.random.split(key)
         decoder = nn.initializers.xavier_uniform()(decoder_key, (2 * support.inputs.shape[-1], self.size))
         return {"encoder": _Encoder(self.size).init(encoder_key, support)["params"], "decoder": decoder}
 
-    def start(self, params: Any, ways: int | None) -> Any:
-        return params
-
-    def condition(self, weights: Any, support: Callable[[], Examples], key: jax.Array) -> Any:
-        features = support()
-        encoded: Any = _Encoder(self.size).apply({"params": weights["encoder"]}, features)
+    def start(self, params: Any, support: Examples, key: jax.Array) -> Any:
+        encoded: Any = _Encoder(self.size).apply({"params": params["encoder"]}, support)
         mean, spread = jnp.split(encoded.T, 2)
-        offset = jnp.zeros((features.inputs.shape[-1], mean.shape[-1]), mean.dtype)
+        offset = jnp.zeros((support.inputs.shape[-1], mean.shape[-1]), mean.dtype)
         code_noise, noise = noise_like(key, (mean, offset)) if self.sample else (0 * mean, offset)
         codes = mean + _deviation(spread) * code_noise
-        return weights | {"codes": codes, "offset": offset, "mean": mean, "spread": spread, "noise": noise}
+        started = {"codes": codes, "offset": offset, "mean": mean, "spread": spread, "noise": noise}
+        return params | started | ({"first_codes": codes} if self.sample else {})
 
     def fit(self, weights: Any, support: Examples) -> jax.Array:
         mean, spread = jnp.split(weights["decoder"] @ weights["codes"], 2)
@@ -119,15 +114,15 @@ class LatentCodes(Linear):
     def apply(self, fitted: Any, features: jax.Array) -> jax.Array:
         return features @ fitted
 
-    def penalty(self, first: Any, last: Any, support: Examples) -> jax.Array:
-        variance = jnp.square(_deviation(first["spread"]))
-        divergence = (jnp.square(first["mean"]) + variance - 1 - jnp.log(variance)) / 2
-        drift = jnp.square(first["codes"] - jax.lax.stop_gradient(last["codes"]))
-        unit = first["decoder"] / jnp.linalg.norm(first["decoder"], axis=0)
+    def objective(self, weights: Any, features: Task, outputs: Outputs, key: jax.Array) -> jax.Array:
+        variance = jnp.square(_deviation(weights["spread"]))
+        divergence = (jnp.square(weights["mean"]) + variance - 1 - jnp.log(variance)) / 2
+        first = weights["first_codes" if self.sample else "mean"]
+        drift = jnp.square(first - jax.lax.stop_gradient(weights["codes"]))
+        unit = weights["decoder"] / jnp.linalg.norm(weights["decoder"], axis=0)
         correlation = jnp.square(unit.T @ unit - jnp.eye(self.size)).mean()
-        return (self.kl * divergence + self.stay * drift).mean(
-            where=support.present
-        ) + self.orthogonal * correlation
+        penalty = (self.kl * divergence + self.stay * drift).mean(where=features.support.present)
+        return score(outputs, features.query)["loss"] + penalty + self.orthogonal * correlation
 
     def for_testing(self) -> "LatentCodes":
         return dataclasses.replace(self, sample=False)

@@ -60,8 +60,8 @@ class LearnedLDA(Head):
 
     name = "learned_lda"
 
-    def condition(self, weights: Any, support: Callable[[], Examples], key: jax.Array) -> Any:
-        return {"log_weights": jnp.zeros(2, support().inputs.dtype)}
+    def start(self, params: Any, support: Examples, key: jax.Array) -> Any:
+        return {"log_weights": jnp.zeros(2, support.inputs.dtype)}
 
     def fit(self, weights: Any, support: Examples) -> Boundaries:
         a, b = jnp.exp(weights["log_weights"])

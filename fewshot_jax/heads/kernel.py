@@ -10,8 +10,9 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from fewshot_jax.heads.base import Tuned
 from fewshot_jax.heads.prototypes import distances, unit
-from fewshot_jax.mixture import Mixture
-from fewshot_jax.task import ABSENT_LOGIT, Examples, Outputs, Task, score
+from fewshot_jax.targets import ABSENT_LOGIT, Classes, Reals
+from fewshot_jax.targets.mixture import Mixture
+from fewshot_jax.task import Examples, Outputs, Task, score
 
 LEAST_NOISE = 1e-3  # A smaller variance would let a float32 factorisation fail.
 
@@ -19,7 +20,7 @@ LEAST_NOISE = 1e-3  # A smaller variance would let a float32 factorisation fail.
 class Posterior(NamedTuple):
     """A Gaussian process with a zero mean, after seeing targets. Padding has no part in it."""
 
-    factor: jax.Array  # [n, n]: Cholesky's, of the Gram matrix plus noise
+    factor: jax.Array  # [n, n]: the Cholesky factor of the Gram matrix plus noise
     targets: jax.Array  # [n, outputs]
     coefficients: jax.Array  # [n, outputs]
     kept: jax.Array  # bool [n]
@@ -34,7 +35,7 @@ class Posterior(NamedTuple):
         """By how much the variance falls [m], given covariances [m, n] with the seen inputs."""
         return jnp.square(solve_triangular(self.factor, (cross * self.kept).T, lower=True)).sum(axis=0)
 
-    def surprise(self) -> jax.Array:
+    def negative_log_evidence(self) -> jax.Array:
         """[outputs]: the negative log marginal likelihood, for each example."""
         total = (self.targets * self.coefficients).sum(axis=0) / 2 + jnp.log(jnp.diag(self.factor)).sum()
         return total / self.kept.sum() + math.log(2 * math.pi) / 2
@@ -49,14 +50,13 @@ class Ridge(Tuned):
     """R2D2's head (Bertinetto et al., 2019): ridge regression on real or one-hot targets."""
 
     name = "ridge"
-    regresses = True
+    targets = (Classes, Reals)
     tuned = ("ridge", "scale")
     ridge: float = 1.0
     scale: float = 1.0
 
     def fit(self, weights: Any, support: Examples) -> jax.Array:
-        features = support.inputs
-        targets = support.membership.astype(features.dtype) if support.ways else support.targets
+        features, targets = support.inputs, support.target.as_vectors(support)
         gram = features @ features.T
         # Rounding could make the Gram matrix of many like features indefinite by this much.
         ridge = jnp.maximum(weights["ridge"], jnp.finfo(gram.dtype).eps * jnp.diag(gram) @ support.kept)
@@ -81,37 +81,66 @@ class GaussianProcess(Tuned):
     """
 
     name = "gp"
-    regresses = True
+    targets = (Classes, Reals)
     tuned = ("variance", "noise", "scale")
     variance: float = 1.0
     noise: float = 0.1
     scale: float = 5.0
 
     def fit(self, weights: Any, support: Examples) -> _Process:
-        targets = 2 * support.membership.astype(support.inputs.dtype) - 1 if support.ways else support.targets
-        gram = self._kernel(weights, support.inputs, support)
-        posterior = Posterior.of(gram, weights["noise"] + LEAST_NOISE, targets, support.kept)
-        return _Process(weights, support, posterior)
+        likelihood = _LIKELIHOODS[type(support.target)]
+        gram = weights["variance"] * likelihood.kernel(support.inputs, support.inputs)
+        noise = weights["noise"] + LEAST_NOISE
+        return _Process(
+            weights, support, Posterior.of(gram, noise, likelihood.targets(support), support.kept)
+        )
 
     def apply(self, fitted: _Process, features: jax.Array) -> Outputs:
-        weights, seen, posterior = fitted
-        cross = self._kernel(weights, features, seen)
-        mean = cross @ posterior.coefficients
-        if seen.ways:
-            return weights["scale"] * mean
-        unexplained = jnp.maximum(weights["variance"] - posterior.explained(cross), 0)
-        deviation = jnp.sqrt(unexplained + weights["noise"] + LEAST_NOISE)
-        return Mixture(mean[None], jnp.broadcast_to(deviation[:, None], mean[None].shape))
+        likelihood = _LIKELIHOODS[type(fitted.seen.target)]
+        return likelihood.outputs(
+            fitted, fitted.weights["variance"] * likelihood.kernel(features, fitted.seen.inputs)
+        )
 
     def objective(self, weights: Any, features: Task, outputs: Outputs, key: jax.Array) -> jax.Array:
-        surprise = self.fit(weights, features.pooled()).posterior.surprise()
-        if features.support.ways is None:
-            return surprise.mean()
+        evidence = self.fit(weights, features.pooled()).posterior.negative_log_evidence()
+        return _LIKELIHOODS[type(features.support.target)].loss(evidence, weights, features, outputs)
+
+
+class _RealLikelihood:
+    kernel = staticmethod(radial)
+
+    def targets(self, support: Examples) -> jax.Array:
+        return support.targets
+
+    def outputs(self, fitted: _Process, cross: jax.Array) -> Outputs:
+        weights, _, posterior = fitted
+        mean = (cross @ posterior.coefficients)[None]
+        unexplained = jnp.maximum(weights["variance"] - posterior.explained(cross), 0)
+        deviation = jnp.sqrt(unexplained + weights["noise"] + LEAST_NOISE)
+        return Mixture(mean, jnp.broadcast_to(deviation[:, None], mean.shape))
+
+    def loss(self, evidence: jax.Array, weights: Any, features: Task, outputs: Outputs) -> jax.Array:
+        return evidence.mean()
+
+
+class _ClassLikelihood:
+    def kernel(self, first: jax.Array, second: jax.Array) -> jax.Array:
+        return unit(first) @ unit(second).T
+
+    def targets(self, support: Examples) -> jax.Array:
+        return 2 * support.target.as_vectors(support) - 1
+
+    def outputs(self, fitted: _Process, cross: jax.Array) -> Outputs:
+        return fitted.weights["scale"] * (cross @ fitted.posterior.coefficients)
+
+    def loss(self, evidence: jax.Array, weights: Any, features: Task, outputs: Outputs) -> jax.Array:
         present = features.support.present
         means = jax.lax.stop_gradient(jnp.where(present, outputs, 0) / weights["scale"])
         logits = jnp.where(present, weights["scale"] * means, ABSENT_LOGIT)
-        return surprise.mean(where=present) + score(logits, features.query)["loss"]
+        return evidence.mean(where=present) + score(logits, features.query)["loss"]
 
-    def _kernel(self, weights: Any, features: jax.Array, seen: Examples) -> jax.Array:
-        similarity = unit(features) @ unit(seen.inputs).T if seen.ways else radial(features, seen.inputs)
-        return weights["variance"] * similarity
+
+_LIKELIHOODS: dict[type, _RealLikelihood | _ClassLikelihood] = {
+    Reals: _RealLikelihood(),
+    Classes: _ClassLikelihood(),
+}

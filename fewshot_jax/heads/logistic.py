@@ -10,8 +10,9 @@ import optax
 from fewshot_jax.heads.base import Head
 from fewshot_jax.heads.linear import Linear, Weights
 from fewshot_jax.heads.prototypes import unit
-from fewshot_jax.solution import Solved
-from fewshot_jax.task import ABSENT_LOGIT, Examples
+from fewshot_jax.learner import Solved
+from fewshot_jax.targets import ABSENT_LOGIT
+from fewshot_jax.task import Examples
 
 _MOST_ITERATIONS = 100
 _TOLERANCE = 1e-4  # of the mean loss's gradient

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 
 from fewshot_jax.heads.base import Head
 from fewshot_jax.heads.prototypes import class_means
-from fewshot_jax.nets.convolution import convolve, max_pool
 from fewshot_jax.nets.norm import STATISTICS, Norm, channel_moments
+from fewshot_jax.nets.ops.convolution import convolve, max_pool
 from fewshot_jax.task import Examples, Outputs, Task
 
 
@@ -53,7 +53,6 @@ class Relation(Head):
     hidden: int = 8
 
     def init(self, key: jax.Array, support: Examples) -> Any:
-        super().init(key, support)
         return _Relations(self.hidden).init(key, support.inputs[:1], support.inputs[:1], None)["params"]
 
     def fit(self, weights: Any, support: Examples) -> tuple[Any, jax.Array]:

@@ -93,14 +93,13 @@ class BayesianQDA(Head):
     balanced: bool = True
 
     def init(self, key: jax.Array, support: Examples) -> Any:
-        super().init(key, support)
         if not self.learned:
             return {}
         size, zero = support.inputs.shape[-1], jnp.zeros((), support.inputs.dtype)
         shapes = {"centre": (size,), "mean": (size,), "mixing": (size, size), "logs": (3,)}
         return {name: jnp.broadcast_to(zero, shape) for name, shape in shapes.items()}
 
-    def start(self, params: Any, ways: int | None) -> Any:
+    def start(self, params: Any, support: Examples, key: jax.Array) -> Any:
         return params if self.learned else {}
 
     def fit(self, weights: Any, support: Examples) -> _Predictive:

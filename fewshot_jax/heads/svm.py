@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from fewshot_jax.heads.base import Tuned
-from fewshot_jax.solution import Solved
+from fewshot_jax.learner import Solved
 from fewshot_jax.task import Examples
 
 _MOST_ITERATIONS = 2000

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import einops
@@ -31,9 +30,8 @@ class EarthMover(Head):
     scale: float = 12.5
     iterations: int = 12
 
-    def condition(self, weights: Any, support: Callable[[], Examples], key: jax.Array) -> Any:
-        maps = support()
-        return {"offset": jnp.zeros((*maps.inputs.shape[1:], maps.ways or 1), maps.inputs.dtype)}
+    def start(self, params: Any, support: Examples, key: jax.Array) -> Any:
+        return {"offset": jnp.zeros((*support.inputs.shape[1:], support.ways or 1), support.inputs.dtype)}
 
     def fit(self, weights: Any, support: Examples) -> jax.Array:
         return class_means(support) + jnp.moveaxis(weights["offset"], -1, 0)

@@ -1,7 +1,6 @@
 """Cosine heads with weights for an inner loop. Before any step, all are `Cosine`."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,8 +19,8 @@ class FromDirections(Head):
     name = Linear.name
     scale: float
 
-    def condition(self, weights: Any, support: Callable[[], Examples], key: jax.Array) -> Weights:
-        directions = unit(class_means(support()))
+    def start(self, params: Any, support: Examples, key: jax.Array) -> Weights:
+        directions = unit(class_means(support))
         return {"kernel": directions.T, "bias": jnp.zeros_like(directions[:, 0])}
 
     def apply(self, fitted: Weights, features: jax.Array) -> jax.Array:
@@ -35,8 +34,8 @@ class Directions(Head):
     name = "directions"
     scale: float
 
-    def condition(self, weights: Any, support: Callable[[], Examples], key: jax.Array) -> Weights:
-        return {"kernel": unit(class_means(support())).T}
+    def start(self, params: Any, support: Examples, key: jax.Array) -> Weights:
+        return {"kernel": unit(class_means(support)).T}
 
     def apply(self, fitted: Weights, features: jax.Array) -> jax.Array:
         return Cosine(self.scale).apply(unit(fitted["kernel"].T), features)
@@ -49,8 +48,8 @@ class Aligned(Head):
     name = "aligned"
     scale: float
 
-    def condition(self, weights: Any, support: Callable[[], Examples], key: jax.Array) -> Weights:
-        features = support().inputs
+    def start(self, params: Any, support: Examples, key: jax.Array) -> Weights:
+        features = support.inputs
         return {"alignment": jnp.eye(features.shape[1], dtype=features.dtype)}
 
     def fit(self, weights: Weights, support: Examples) -> Weights:

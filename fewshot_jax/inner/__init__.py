@@ -17,6 +17,7 @@ from fewshot_jax.inner.updates import (
     Sparse,
     TensorWise,
     adam,
+    momentum,
 )
 from fewshot_jax.inner.views import Minibatch, View
 from fewshot_jax.inner.wrappers import Bounded, PerStepNorms, Share, Shared
@@ -54,6 +55,7 @@ __all__ = [
     "View",
     "adam",
     "first_order",
+    "momentum",
     "prediction_error",
     "unrolled",
 ]

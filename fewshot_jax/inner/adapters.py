@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from fewshot_jax.inner.loop import Step, Update
-from fewshot_jax.weights import Weights
+from fewshot_jax.nets.weights import Weights
 
 
 @dataclasses.dataclass(frozen=True)

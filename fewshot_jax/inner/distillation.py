@@ -9,10 +9,10 @@ import optax
 from jax.lax import stop_gradient
 
 from fewshot_jax.errors import UserError
-from fewshot_jax.inner.loop import Descent, Hyper, InnerLoop, MetaGradient, Pose, Problem, Sizes
+from fewshot_jax.inner.loop import Descent, Hyper, InnerLoop, InnerProblem, MetaGradient, Problem, Sizes
 from fewshot_jax.inner.meta_gradients import differentiated_as
 from fewshot_jax.learner import Report
-from fewshot_jax.weights import Weights
+from fewshot_jax.nets.weights import Weights
 
 _FIT_MEMORY = 0.9  # What a new fit of the scale keeps of the earlier ones.
 
@@ -47,7 +47,7 @@ class HyperDistill(MetaGradient):
         return {"outer_steps": jnp.zeros(()), "fit": jnp.zeros(2)}
 
     def loss(
-        self, loop: InnerLoop, pose: Pose, params: Any, state: Any, key: Any
+        self, loop: InnerLoop, inner_problem: InnerProblem, params: Any, state: Any, key: Any
     ) -> tuple[jax.Array, Report]:
         def horizon(steps: Any) -> Any:
             return (1 - self.decay**steps) / (1 - self.decay)
@@ -60,13 +60,13 @@ class HyperDistill(MetaGradient):
 
         def compare() -> jax.Array:
             """The two sums of a least-squares fit of the straight line's gradient to the estimate."""
-            fixed_score = pose(stop_gradient(params))[1]
+            fixed_score = inner_problem(stop_gradient(params))[1]
             slope = jax.grad(lambda weights: fixed_score(Descent(weights))["loss"])(end)
             [estimate] = jax.vjp(distilled, fixed.hyper)[1](slope)
             along_line = _back_along_line(loop, fixed, end, slope)
             return jnp.stack([optax.tree.vdot(estimate, along_line), optax.tree.vdot(estimate, estimate)])
 
-        problem, score = pose(params)
+        problem, score = inner_problem(params)
         fixed = stop_gradient(problem)
         end, _, mean = loop.run(fixed, False, average, fixed.start)
         agreement, size = state["fit"]

@@ -10,11 +10,11 @@ import optax
 from jax.lax import stop_gradient
 
 from fewshot_jax.errors import UserError
-from fewshot_jax.inner.loop import Descent, InnerLoop, MetaGradient, Pose, Sizes
+from fewshot_jax.inner.loop import Descent, InnerLoop, InnerProblem, MetaGradient, Sizes
 from fewshot_jax.inner.meta_gradients import differentiated_as
 from fewshot_jax.learner import Report
+from fewshot_jax.nets.weights import noise_like, random_signs
 from fewshot_jax.task import Metrics
-from fewshot_jax.weights import noise_like, random_signs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +31,10 @@ class EvolutionStrategies(MetaGradient):
             raise UserError("Evolution strategies need pairs and a sigma above 0.")
 
     def loss(
-        self, loop: InnerLoop, pose: Pose, params: Any, state: Any, key: Any
+        self, loop: InnerLoop, inner_problem: InnerProblem, params: Any, state: Any, key: Any
     ) -> tuple[jax.Array, Report]:
         def solve(params: Any) -> Metrics:
-            problem, score = pose(params)
+            problem, score = inner_problem(params)
             return score(loop.run(problem))
 
         fixed = stop_gradient(params)
@@ -75,9 +75,9 @@ class EvoGrad(MetaGradient):
         return {}
 
     def loss(
-        self, loop: InnerLoop, pose: Pose, params: Any, state: Any, key: Any
+        self, loop: InnerLoop, inner_problem: InnerProblem, params: Any, state: Any, key: Any
     ) -> tuple[jax.Array, Report]:
-        problem, score = pose(params)
+        problem, score = inner_problem(params)
         weights = loop.run(problem, second_order=False).weights
         fixed, context = stop_gradient((weights, problem.context))
         offsets = [

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from fewshot_jax.learner import Report
+from fewshot_jax.nets.weights import Weights
 from fewshot_jax.task import Metrics
-from fewshot_jax.weights import Weights
 
 # Longer loops store only each step's weights, and compute its activations again on the way back.
 _LONGEST_STORED = 5
@@ -74,7 +74,7 @@ class Update(abc.ABC):
 
 
 # all meta-learned parameters -> (the task's inner problem, what scores its solution on the queries)
-Pose = Callable[[Any], tuple[Problem, Callable[[Descent], Metrics]]]
+InnerProblem = Callable[[Any], tuple[Problem, Callable[[Descent], Metrics]]]
 
 
 class Sizes(NamedTuple):
@@ -102,10 +102,10 @@ class MetaGradient:
         return loop.run(problem)
 
     def loss(
-        self, loop: "InnerLoop", pose: Pose, params: Any, state: Any, key: jax.Array
+        self, loop: "InnerLoop", inner_problem: InnerProblem, params: Any, state: Any, key: jax.Array
     ) -> tuple[jax.Array, Report]:
         """A scalar whose gradient is the estimate. The report's `state` is the next one."""
-        problem, score = pose(params)
+        problem, score = inner_problem(params)
         metrics = score(self.descend(loop, problem))
         return metrics["loss"], Report(metrics, state)
 

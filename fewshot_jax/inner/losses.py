@@ -10,14 +10,14 @@ import jax.numpy as jnp
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.heads.prototypes import class_means, distances
-from fewshot_jax.task import Examples, example_losses, score
+from fewshot_jax.task import Examples, score
 
 # (the support set as features [n, d], the head's outputs for it) -> a scalar
 InnerLoss = Callable[[Examples, jax.Array], jax.Array]
 
 
 def prediction_error(support: Examples, outputs: jax.Array) -> jax.Array:
-    """Cross-entropy in classification, squared error in regression."""
+    """The target's own loss, such as cross-entropy or squared error."""
     return score(outputs, support)["loss"]
 
 
@@ -93,7 +93,7 @@ class ExampleWeights(LearnedLoss):
 
     def bind(self, params: Any) -> InnerLoss:
         def weighted_error(support: Examples, outputs: jax.Array) -> jax.Array:
-            losses = example_losses(outputs, support)
+            losses = support.target.losses(outputs, support.targets)
             weights = self.weigh(params, jax.lax.stop_gradient(losses), support.mask)
             return (weights * losses).mean(where=support.mask)
 

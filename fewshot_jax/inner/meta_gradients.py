@@ -12,7 +12,7 @@ from jax.lax import stop_gradient
 
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.inner.loop import Descent, InnerLoop, MetaGradient, Problem, Sizes
-from fewshot_jax.weights import Weights
+from fewshot_jax.nets.weights import Weights
 
 _MOST_FORWARD_DIRECTIONS = 256
 

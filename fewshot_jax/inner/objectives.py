@@ -9,9 +9,9 @@ import optax
 from jax.lax import stop_gradient
 
 from fewshot_jax.errors import UserError
-from fewshot_jax.inner.loop import Descent, InnerLoop, MetaGradient, Pose, Sizes
+from fewshot_jax.inner.loop import Descent, InnerLoop, InnerProblem, MetaGradient, Sizes
 from fewshot_jax.learner import Report
-from fewshot_jax.weights import Weights
+from fewshot_jax.nets.weights import Weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Reptile(MetaGradient):
         return {}
 
     def loss(
-        self, loop: InnerLoop, pose: Pose, params: Any, state: Any, key: Any
+        self, loop: InnerLoop, inner_problem: InnerProblem, params: Any, state: Any, key: Any
     ) -> tuple[jax.Array, Report]:
-        problem, score = pose(params)
+        problem, score = inner_problem(params)
         descent = loop.run(stop_gradient(problem))
         moved = optax.tree.sub(problem.start, descent.weights)
         return optax.tree.vdot(moved, moved) / 2, Report(stop_gradient(score(descent)), state)
@@ -56,9 +56,9 @@ class Annealed(MetaGradient):
         return {"outer_steps": jnp.zeros(())}
 
     def loss(
-        self, loop: InnerLoop, pose: Pose, params: Any, state: Any, key: Any
+        self, loop: InnerLoop, inner_problem: InnerProblem, params: Any, state: Any, key: Any
     ) -> tuple[jax.Array, Report]:
-        problem, score = pose(params)
+        problem, score = inner_problem(params)
         done = jnp.round(state["outer_steps"])  # The mean over tasks may have rounded it.
         share = jnp.maximum(self.every_step_for - done, 0) / (max(self.every_step_for, 1) * loop.steps)
 

@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.inner.loop import Step, Update
-from fewshot_jax.weights import Weights
+from fewshot_jax.nets.weights import Weights
 
 _DECADES = 10.0  # Magnitudes down to e^-10 are encoded by their logarithm.
 _KEEP_LOGIT = 6.0

@@ -13,7 +13,7 @@ from jax.lax import stop_gradient
 
 from fewshot_jax.errors import require_choice
 from fewshot_jax.inner.loop import Step, Update
-from fewshot_jax.weights import Weights, noise_like
+from fewshot_jax.nets.weights import Weights, noise_like
 
 
 class TensorWise(Update):
@@ -69,6 +69,11 @@ class Optimizer(Update):
 
     def _built(self) -> optax.GradientTransformation:
         return self.factory(self.rate, **dict(self.options))
+
+
+def momentum(rate: float) -> Optimizer:
+    """SGD with a momentum of 0.9."""
+    return Optimizer(optax.sgd, rate, (("momentum", 0.9),))
 
 
 def adam(rate: float, b1: float = 0.9) -> Optimizer:

@@ -13,7 +13,7 @@ from fewshot_jax.task import Examples
 class View:
     """This one is the whole support set, every time."""
 
-    needs_images: ClassVar[bool] = False  # Otherwise it gets the outputs of the frozen components.
+    needs_inputs: ClassVar[bool] = False  # Otherwise it gets the outputs of the frozen components.
 
     def __call__(self, support: Examples, key: jax.Array) -> tuple[Examples, Examples | None]:
         """The examples that the head is fitted to, and those that the loss scores if they are others."""

@@ -10,7 +10,7 @@ import optax
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.inner.loop import Step, Update
-from fewshot_jax.weights import Weights, overlay, select
+from fewshot_jax.nets.weights import Weights, overlay, select
 
 _NORMS = ("*/scale", "*/shift")
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import jax
 
 from fewshot_jax import heads, inner
-from fewshot_jax.data.augment import Augmentation
-from fewshot_jax.methods.composed import Composed
-from fewshot_jax.nets import Backbone
+from fewshot_jax.data.images.augment import Augmentation
+from fewshot_jax.learners.composed import Composed
+from fewshot_jax.methods.options import BODY, Stepping, stepping
 from fewshot_jax.task import Examples
 
 _COSINE_SCALE = 10.0
@@ -21,7 +21,7 @@ _COSINE_SCALE = 10.0
 class AugmentedCopy(inner.View):
     """The head is fitted to the support set, and scored on a shifted and recoloured copy."""
 
-    needs_images = True
+    needs_inputs = True
 
     def __call__(self, support: Examples, key: jax.Array) -> tuple[Examples, Examples]:
         return support, support.with_inputs(Augmentation(crop=True, colour=True).images(support.inputs, key))
@@ -40,67 +40,33 @@ class Halves(inner.View):
         return dataclasses.replace(support, mask=masks[0]), dataclasses.replace(support, mask=masks[1])
 
 
-def finetune(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    adapts: tuple[str, ...] = ("*",),
-    steps: int = 0,
-    test_steps: int | None = 25,
-    rate: float = 5e-5,
-) -> Composed:
+@stepping(steps=0, test_steps=25, rate=5e-5)
+def finetune(given: Stepping) -> Composed:
     """Plain fine-tuning with Adam, from a head made of the class means (Dhillon et al., 2020)."""
-    loop = inner.InnerLoop(steps, inner.adam(rate), inner.first_order)
-    return Composed(
-        backbone, heads.FromDirections(_COSINE_SCALE), adapts, loop, norm=norm, test_steps=test_steps
+    return given.compose(heads.FromDirections(_COSINE_SCALE), inner.adam(given.rate), inner.first_order)
+
+
+@stepping(adapts=BODY, steps=0, test_steps=50, rate=1e-4)
+def pmf(given: Stepping) -> Composed:
+    """P>M>F (Hu et al., 2022): a cosine ProtoNet, fine-tuned to classify an augmented support set."""
+    return given.compose(
+        heads.Cosine(_COSINE_SCALE), inner.adam(given.rate), inner.first_order, view=AugmentedCopy()
     )
 
 
-def pmf(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    adapts: tuple[str, ...] = ("early", "penult"),
-    steps: int = 0,
-    test_steps: int | None = 50,
-    rate: float = 1e-4,
-) -> Composed:
-    """P>M>F (Hu et al., 2022): a cosine ProtoNet, fine-tuned to classify an augmented support set."""
-    loop, head = inner.InnerLoop(steps, inner.adam(rate), inner.first_order), heads.Cosine(_COSINE_SCALE)
-    return Composed(backbone, head, adapts, loop, norm=norm, test_steps=test_steps, view=AugmentedCopy())
-
-
-def tsa(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    adapts: tuple[str, ...] = ("*/kernel", "head"),
-    steps: int = 0,
-    test_steps: int | None = 40,
-    rate: float = 0.05,
-) -> Composed:
+@stepping(adapts=("*/kernel", "head"), steps=0, test_steps=40, rate=0.05)
+def tsa(given: Stepping) -> Composed:
     """Task-specific adapters (Li et al., 2022) beside the layers, and a linear map on the features."""
-    loop = inner.InnerLoop(steps, inner.ResidualAdapters(rate), inner.first_order)
-    return Composed(backbone, heads.Aligned(_COSINE_SCALE), adapts, loop, norm=norm, test_steps=test_steps)
+    return given.compose(heads.Aligned(_COSINE_SCALE), inner.ResidualAdapters(given.rate), inner.first_order)
 
 
-def fit(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    adapts: tuple[str, ...] = ("*/scale", "*/shift", "head"),
-    steps: int = 0,
-    test_steps: int | None = 400,
-    rate: float = 0.0035,
-) -> Composed:
+@stepping(adapts=("*/scale", "*/shift", "head"), steps=0, test_steps=400, rate=0.0035)
+def fit(given: Stepping) -> Composed:
     """FiT in its LDA form (Shysheya et al., 2023): FiLM, trained on episodes drawn from the support set.
 
     The FiLM layers are the normalisations' own scales and shifts.
     """
-    loop = inner.InnerLoop(steps, inner.adam(rate), inner.first_order)
-    return Composed(
-        backbone, heads.LearnedLDA(), adapts, loop, norm=norm, test_steps=test_steps, view=Halves()
-    )
+    return given.compose(heads.LearnedLDA(), inner.adam(given.rate), inner.first_order, view=Halves())
 
 
 METHODS: dict[str, Callable[..., Composed]] = {"finetune": finetune, "pmf": pmf, "tsa": tsa, "fit": fit}

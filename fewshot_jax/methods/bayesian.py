@@ -1,13 +1,15 @@
 """Methods that infer a distribution for each task."""
 
+import dataclasses
 from collections.abc import Callable
 
 from fewshot_jax import heads, inner
-from fewshot_jax.methods.composed import Composed
-from fewshot_jax.methods.hierarchical import Hierarchical
+from fewshot_jax.learner import Learner
+from fewshot_jax.learners import PACOH, NeuralProcess
+from fewshot_jax.learners.composed import Composed
+from fewshot_jax.learners.hierarchical import Hierarchical
+from fewshot_jax.methods.options import BODY, Stepping, stepping
 from fewshot_jax.nets import Backbone
-
-_NO_BACKBONE = Backbone((), normalises=False)  # These heads have networks of their own.
 
 
 def meta_qda(
@@ -22,13 +24,10 @@ def dkt(backbone: Backbone, norm: str = "support", *, noise: float = 0.1) -> Com
     return Composed(backbone, heads.GaussianProcess(noise=noise, learned=True), norm=norm)
 
 
+@stepping(fixed=("steps",), adapts=BODY, test_steps=3, rate=0.1)
 def meta_niw(
-    backbone: Backbone,
-    norm: str = "support",
+    given: Stepping,
     *,
-    adapts: tuple[str, ...] = ("early", "penult"),
-    test_steps: int = 3,
-    rate: float = 0.1,
     variance: float = 1e-5,
     chain: int = 5,
     burn_in: int = 2,
@@ -37,13 +36,11 @@ def meta_niw(
     samples: int = 3,
 ) -> Composed:
     """Meta-NIW (Kim & Hospedales, 2024). The steps' `rate` is in units of the prior's deviation."""
-    return Hierarchical(
-        backbone,
+    return dataclasses.replace(given, steps=chain).compose(
         heads.Prototypes(),
-        adapts,
-        inner.InnerLoop(chain, inner.adam(rate), inner.first_order),
-        norm=norm,
-        test_steps=test_steps,
+        inner.adam(given.rate),
+        inner.first_order,
+        Hierarchical,
         variance=variance,
         burn_in=burn_in,
         chain_rate=chain_rate,
@@ -54,19 +51,19 @@ def meta_niw(
 
 def pacoh(
     backbone: Backbone, norm: str = "support", *, particles: int = 10, width: int = 32, tasks: int = 10_000
-) -> Composed:
-    """PACOH over Gaussian processes (Rothfuss et al., 2021)."""
-    return Composed(_NO_BACKBONE, heads.PriorParticles(particles, width, tasks), norm=norm)
+) -> Learner:
+    """PACOH over Gaussian processes (Rothfuss et al., 2021). It has networks of its own."""
+    return PACOH(particles, width, tasks)
 
 
-def _neural_process(latent: bool, attentive: bool) -> Callable[..., Composed]:
-    def method(backbone: Backbone, norm: str = "support", *, width: int = 128) -> Composed:
-        return Composed(_NO_BACKBONE, heads.NeuralProcess(latent, attentive, width), norm=norm)
+def _neural_process(latent: bool, attentive: bool) -> Callable[..., Learner]:
+    def method(backbone: Backbone, norm: str = "support", *, width: int = 128) -> Learner:
+        return NeuralProcess(latent, attentive, width)
 
     return method
 
 
-METHODS: dict[str, Callable[..., Composed]] = {
+METHODS: dict[str, Callable[..., Learner]] = {
     "meta_qda": meta_qda,
     "dkt": dkt,
     "meta_niw": meta_niw,

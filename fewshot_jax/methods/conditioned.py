@@ -1,13 +1,13 @@
 """Methods whose inner loop starts from a point that depends on the support set."""
 
-import dataclasses
 from collections.abc import Callable
 
-from fewshot_jax import inner
+from fewshot_jax import heads, inner
 from fewshot_jax.heads.conditioned import FromPrototypes, LatentCodes
-from fewshot_jax.methods.composed import Composed
-from fewshot_jax.methods.modulation import Modulation
-from fewshot_jax.methods.paper import EVERYTHING, maml, maml_with
+from fewshot_jax.learners.composed import Composed
+from fewshot_jax.learners.modulation import Modulation
+from fewshot_jax.methods.options import Stepping, stepping
+from fewshot_jax.methods.paper import maml_with
 from fewshot_jax.nets import Backbone
 
 # Triantafillou et al., 2020: the head starts as the nearest class mean.
@@ -34,18 +34,10 @@ def leo(
     return Composed(backbone, LatentCodes(code_size), codes.patterns + weights.patterns, loop, norm=norm)
 
 
-def mmaml(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    adapts: tuple[str, ...] = EVERYTHING,
-    steps: int = 5,
-    test_steps: int | None = None,
-    rate: float = 0.01,
-) -> Composed:
+@stepping()
+def mmaml(given: Stepping) -> Composed:
     """MMAML (Vuorio et al., 2019): MAML under FiLM from a second network of the backbone's design."""
-    learner = maml(backbone, norm, adapts=adapts, steps=steps, test_steps=test_steps, rate=rate)
-    return dataclasses.replace(learner, modulation=Modulation(backbone))
+    return given.compose(heads.Linear(), inner.SGD(given.rate), modulation=Modulation(given.backbone))
 
 
 METHODS: dict[str, Callable[..., Composed]] = {"proto_maml": proto_maml, "leo": leo, "mmaml": mmaml}

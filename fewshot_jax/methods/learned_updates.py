@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from fewshot_jax import heads, inner
-from fewshot_jax.methods.composed import Composed
-from fewshot_jax.methods.paper import EVERYTHING, maml_with
-from fewshot_jax.nets import Backbone
+from fewshot_jax.learners.composed import Composed
+from fewshot_jax.methods.options import Stepping, stepping
+from fewshot_jax.methods.paper import maml_with
 
 # Li et al., 2017: a rate for every weight.
 meta_sgd = maml_with(inner.LearnedRates, steps=1)
@@ -18,58 +18,30 @@ meta_curvature = maml_with(inner.Curvature)
 meta_md = maml_with(inner.Mirror)
 
 
-def meta_lstm(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    adapts: tuple[str, ...] = EVERYTHING,
-    steps: int = 5,
-    test_steps: int | None = None,
-    rate: float = 0.01,
-    gated: bool = True,
-    layers: int = 1,
-    units: int = 20,
-) -> Composed:
+@stepping()
+def meta_lstm(given: Stepping, *, gated: bool = True, layers: int = 1, units: int = 20) -> Composed:
     """An LSTM computes each step (Ravi & Larochelle, 2017). As there, gradients count as constants."""
-    loop = inner.InnerLoop(steps, inner.LSTM(rate, gated, layers, units), inner.first_order)
-    return Composed(backbone, heads.Linear(), adapts, loop, norm=norm, test_steps=test_steps)
+    return given.compose(heads.Linear(), inner.LSTM(given.rate, gated, layers, units), inner.first_order)
 
 
-def camel(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    adapts: tuple[str, ...] = EVERYTHING,
-    steps: int = 5,
-    test_steps: int | None = None,
-    rate: float = 0.01,
-    radius: float = 0.5,
-) -> Composed:
+@stepping()
+def camel(given: Stepping, *, radius: float = 0.5) -> Composed:
     """CAMEL (Stühmer et al., 2021): steps stay within a learned distance of the start.
 
     Only that rule is known. One Euclidean ball for all weights, and backpropagation, are choices made here.
     """
-    loop = inner.InnerLoop(steps, inner.Bounded(inner.SGD(rate), radius))
-    return Composed(backbone, heads.Linear(), adapts, loop, norm=norm, test_steps=test_steps)
+    return given.compose(heads.Linear(), inner.Bounded(inner.SGD(given.rate), radius))
 
 
-def maml_plus_plus(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    adapts: tuple[str, ...] = EVERYTHING,
-    steps: int = 5,
-    rate: float = 0.01,
-    every_step_for: int = 5000,
-    first_order_for: int = 25_000,
-) -> Composed:
+@stepping(fixed=("test_steps",))
+def maml_plus_plus(given: Stepping, *, every_step_for: int = 5000, first_order_for: int = 25_000) -> Composed:
     """MAML++ (Antoniou et al., 2019): rates and normalisation of each step's own, and a gentle start.
 
     Each step measures its own statistics, unless they are `running`. The config adds the cosine decay.
     """
-    update = inner.PerStepNorms(inner.LearnedRates(rate, "tensor", max(steps, 1)), max(steps, 1))
-    loop = inner.InnerLoop(steps, update, inner.Annealed(every_step_for, first_order_for))
-    return Composed(backbone, heads.Linear(), adapts, loop, norm=norm)
+    steps = max(given.steps, 1)
+    update = inner.PerStepNorms(inner.LearnedRates(given.rate, "tensor", steps), steps)
+    return given.compose(heads.Linear(), update, inner.Annealed(every_step_for, first_order_for))
 
 
 METHODS: dict[str, Callable[..., Composed]] = {

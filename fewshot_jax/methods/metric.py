@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-import optax
-
 from fewshot_jax import heads, inner
-from fewshot_jax.methods.composed import Composed
+from fewshot_jax.learners.composed import Composed
+from fewshot_jax.methods.options import Stepping, stepping
 from fewshot_jax.nets import Backbone
 
 
@@ -19,19 +18,10 @@ def relation_net(backbone: Backbone, norm: str = "support", *, hidden: int = 8) 
     return Composed(backbone, heads.Relation(hidden), norm=norm)
 
 
-def deep_emd(
-    backbone: Backbone,
-    norm: str = "support",
-    *,
-    scale: float = 12.5,
-    iterations: int = 12,
-    test_steps: int = 0,
-    rate: float = 0.1,
-) -> Composed:
+@stepping(fixed=("adapts", "steps"), adapts=("head",), steps=0, test_steps=0, rate=0.1)
+def deep_emd(given: Stepping, *, scale: float = 12.5, iterations: int = 12) -> Composed:
     """DeepEMD (Zhang et al., 2020). Steps refine the classes' maps, which helps with several shots."""
-    loop = inner.InnerLoop(0, inner.Optimizer(optax.sgd, rate, (("momentum", 0.9),)), inner.first_order)
-    head = heads.EarthMover(scale, iterations)
-    return Composed(backbone, head, ("head",), loop, norm=norm, test_steps=test_steps)
+    return given.compose(heads.EarthMover(scale, iterations), inner.momentum(given.rate), inner.first_order)
 
 
 def dsn(backbone: Backbone, norm: str = "support", *, separation: float = 0.03) -> Composed:

@@ -6,29 +6,20 @@ from typing import Any
 
 from fewshot_jax import heads, inner
 from fewshot_jax.errors import require_choice
-from fewshot_jax.methods.composed import Composed
+from fewshot_jax.learners.composed import Composed
+from fewshot_jax.methods.options import BODY, Method, Stepping, stepping
 from fewshot_jax.nets import Backbone
-
-EVERYTHING = ("*",)
 
 
 def maml_with(
     update: Callable[[float], inner.Update], head: heads.Head | None = None, **defaults: Any
-) -> Callable[..., Composed]:
+) -> Method:
     """A method with MAML's options, but its own update, made from the rate, and perhaps its own head."""
 
-    def method(
-        backbone: Backbone,
-        norm: str = "support",
-        *,
-        adapts: tuple[str, ...] = EVERYTHING,
-        steps: int = 5,
-        test_steps: int | None = None,
-        rate: float = 0.01,
-        first_order: bool = False,
-    ) -> Composed:
-        loop = inner.InnerLoop(steps, update(rate), inner.first_order if first_order else inner.unrolled)
-        return Composed(backbone, head or heads.Linear(), adapts, loop, norm=norm, test_steps=test_steps)
+    @stepping()
+    def method(given: Stepping, *, first_order: bool = False) -> Composed:
+        meta_gradient = inner.first_order if first_order else inner.unrolled
+        return given.compose(head or heads.Linear(), update(given.rate), meta_gradient)
 
     return functools.partial(method, **defaults)
 
@@ -37,7 +28,7 @@ def maml_with(
 maml = maml_with(inner.SGD)
 # ANIL (Raghu et al., 2020) adapts only the head, BOIL (Oh et al., 2021) only the body.
 anil = functools.partial(maml, adapts=("head",))
-boil = functools.partial(maml, adapts=("early", "penult"), steps=1, rate=0.5)
+boil = functools.partial(maml, adapts=BODY, steps=1, rate=0.5)
 boil4 = functools.partial(boil, adapts=("penult",))
 # UnicornMAML (Ye & Chao, 2022), without pretraining: MAML from one head vector for all classes.
 unicorn_maml = maml_with(inner.SGD, heads.SharedVector(), first_order=True)
@@ -50,14 +41,10 @@ def protonet(
     return Composed(backbone, heads.Prototypes(squared, length=length), norm=norm)
 
 
+@stepping(adapts=BODY, steps=1, rate=0.5)
 def npmaml(
-    backbone: Backbone,
-    norm: str = "support",
+    given: Stepping,
     *,
-    adapts: tuple[str, ...] = ("early", "penult"),
-    steps: int = 1,
-    test_steps: int | None = None,
-    rate: float = 0.5,
     squared: bool = False,
     pairs: str = "mean",
     prototypes: str = "before",
@@ -98,16 +85,12 @@ def npmaml(
         from_means=points == "means",
         own_class=own_class,
     )
-    update = inner.SGD(rate) if rates == "fixed" else inner.LearnedRates(rate, rates)
-    return Composed(
-        backbone,
+    update = inner.SGD(given.rate) if rates == "fixed" else inner.LearnedRates(given.rate, rates)
+    return given.compose(
         heads.Prototypes(squared, stop_gradient=stop_gradient in ("outer", "both"), length=length),
-        adapts,
-        inner.InnerLoop(steps, inner.Bounded(update, radius) if radius else update),
-        repulsion if inner_loss == "repulsion" else inner.prediction_error,
-        norm=norm,
+        inner.Bounded(update, radius) if radius else update,
+        inner_loss=repulsion if inner_loss == "repulsion" else inner.prediction_error,
         fit_before=prototypes == "before",
-        test_steps=test_steps,
     )
 
 

@@ -3,25 +3,20 @@
 import dataclasses
 from collections.abc import Callable
 
-import optax
-
 from fewshot_jax import heads, inner
-from fewshot_jax.methods.composed import Composed
-from fewshot_jax.methods.modulation import Blend, Modulation
-from fewshot_jax.methods.searched import Gated, Searched
+from fewshot_jax.learners.composed import Composed
+from fewshot_jax.learners.modulation import Blend, Modulation
+from fewshot_jax.learners.searched import Gated, Searched
+from fewshot_jax.methods.options import BODY, Method, Stepping, stepping
 from fewshot_jax.nets import Backbone
 
 _COSINE_SCALE = 10.0
 
 
-def _fitting(head: heads.Head) -> Callable[..., Composed]:
-    def method(
-        backbone: Backbone, norm: str = "running", *, steps: int = 100, rate: float = 0.01
-    ) -> Composed:
-        loop = inner.InnerLoop(
-            steps, inner.Optimizer(optax.sgd, rate, (("momentum", 0.9),)), inner.first_order
-        )
-        return Composed(backbone, head, ("head",), loop, norm=norm)
+def _fitting(head: heads.Head) -> Method:
+    @stepping(fixed=("adapts", "test_steps"), norm="running", adapts=("head",), steps=100)
+    def method(given: Stepping) -> Composed:
+        return given.compose(head, inner.momentum(given.rate), inner.first_order)
 
     return method
 
@@ -63,38 +58,25 @@ def cnaps(backbone: Backbone, norm: str = "running", *, width: int = 128) -> Com
     return dataclasses.replace(simple_cnaps(backbone, norm), head=heads.Generated(width))
 
 
-def flute(backbone: Backbone, norm: str = "support", *, test_steps: int = 6, rate: float = 0.005) -> Composed:
+@stepping(fixed=("adapts", "steps"), adapts=("*/scale", "*/shift"), steps=0, test_steps=6, rate=0.005)
+def flute(given: Stepping) -> Composed:
     """FLUTE (Triantafillou et al., 2021): each task tunes a blend of the training datasets' FiLM sets."""
-    loop, head = inner.InnerLoop(0, inner.adam(rate), inner.first_order), heads.Cosine(_COSINE_SCALE)
-    return Composed(
-        backbone,
-        head,
-        ("*/scale", "*/shift"),
-        loop,
-        norm=norm,
-        test_steps=test_steps,
-        modulation=Blend(backbone),
+    return given.compose(
+        heads.Cosine(_COSINE_SCALE),
+        inner.adam(given.rate),
+        inner.first_order,
+        modulation=Blend(given.backbone),
     )
 
 
-def nfts(
-    backbone: Backbone,
-    norm: str = "running",
-    *,
-    test_steps: int = 40,
-    rate: float = 0.05,
-    population: int = 64,
-    generations: int = 15,
-    search_tasks: int = 20,
-) -> Composed:
+@stepping(fixed=("adapts", "steps"), norm="running", adapts=BODY, steps=0, test_steps=40, rate=0.05)
+def nfts(given: Stepping, *, population: int = 64, generations: int = 15, search_tasks: int = 20) -> Composed:
     """NFTS (Eustratiadis et al., 2024)."""
-    return Searched(
-        backbone,
+    return given.compose(
         heads.Cosine(_COSINE_SCALE),
-        ("early", "penult"),
-        inner.InnerLoop(0, Gated(rate), inner.first_order),
-        norm=norm,
-        test_steps=test_steps,
+        Gated(given.rate),
+        inner.first_order,
+        Searched,
         fixed_body=True,
         population=population,
         generations=generations,

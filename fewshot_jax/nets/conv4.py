@@ -5,13 +5,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from fewshot_jax.nets import conv_pool, conv_pool_gpu
 from fewshot_jax.nets.backbone import Backbone
-from fewshot_jax.nets.conv_pool import Deferred
-from fewshot_jax.nets.convolution import convolve
 from fewshot_jax.nets.norm import Affine, Norm, channel_moments
-
-SMALLEST_IMAGE = 16
+from fewshot_jax.nets.ops import conv_pool, conv_pool_gpu
+from fewshot_jax.nets.ops.conv_pool import Deferred
+from fewshot_jax.nets.ops.convolution import convolve
 
 
 class PlainBlock(nn.Module):

@@ -1,9 +1,7 @@
 """A user's own Flax module as a backbone."""
 
 import functools
-import runpy
 from collections.abc import Callable
-from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -11,33 +9,22 @@ from flax.errors import FlaxError
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets.backbone import Backbone
-from fewshot_jax.paths import user_path
-
-
-def names_code(name: str) -> bool:
-    return name.rpartition(":")[0].endswith(".py")
-
-
-def source_of(name: str) -> bytes:
-    if not (path := user_path(name.rpartition(":")[0])).is_file():
-        raise UserError(f"There is no file {path}: name your backbone as FILE.py:FUNCTION.")
-    return path.read_bytes()
+from fewshot_jax.runtime import user_code
 
 
 def from_file(name: str, blocks: int = 1) -> Backbone:
-    """Runs the file of `FILE.py:NAME`, and calls its `NAME()` for a Flax module or a `Backbone`."""
-    file, _, attribute = name.rpartition(":")
-    made = _made((path := user_path(file)).absolute(), source_of(name), attribute)
+    """The Flax module or `Backbone` that `FILE.py:NAME` is, or that it returns when called."""
+    found = user_code.load(name)
+    made = _called(found) if callable(found) and not isinstance(found, nn.Module) else found
     if not isinstance(made, Backbone | nn.Module):
-        raise UserError(f"{path} has no {attribute} that gives a Flax module or a Backbone: check the name.")
+        raise UserError(f"{name} gives no Flax module or Backbone: check the name.")
     return made if isinstance(made, Backbone) else from_module(made, blocks)
 
 
 @functools.cache
-def _made(path: Path, source: bytes, attribute: str) -> object:
-    """It runs once for each `source`, so that equal configs give equal backbones."""
-    factory = runpy.run_path(str(path)).get(attribute)
-    return factory() if callable(factory) and not isinstance(factory, nn.Module) else factory
+def _called(factory: Callable[[], object]) -> object:
+    """Once, so that equal configs give equal backbones."""
+    return factory()
 
 
 def from_module(module: nn.Module, blocks: int = 1) -> Backbone:
@@ -68,6 +55,6 @@ class _Layers(nn.Module):
         except FlaxError as error:
             raise UserError(
                 f"The backbone cannot run ({str(error).splitlines()[0]}): it must fit the stored weights "
-                "and the images, and have no state or randomness of its own."
+                "and the inputs, and have no state or randomness of its own."
             ) from error
         return inputs

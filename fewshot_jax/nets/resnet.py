@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fewshot_jax.nets.convolution import convolve, windows
+from fewshot_jax.nets.ops.convolution import convolve, windows
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax
 
 from fewshot_jax.nets.backbone import Backbone
-from fewshot_jax.nets.convolution import convolve, max_pool
 from fewshot_jax.nets.norm import Norm, channel_moments
+from fewshot_jax.nets.ops.convolution import convolve, max_pool
 
 _WIDENING = (1, 2.5, 5, 10)
 _SLOPE = 0.1

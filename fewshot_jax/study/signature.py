@@ -11,30 +11,44 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
+from fewshot_jax.config.build import build_backbone
+from fewshot_jax.config.history import flat, plain
 from fewshot_jax.config.plan import Plan
 from fewshot_jax.learner import Learner
-from fewshot_jax.nets import conv4
-from fewshot_jax.nets.own import names_code, source_of
+from fewshot_jax.nets.weights import noise_like
+from fewshot_jax.runtime.user_code import names_code, source_of
+from fewshot_jax.targets import Target
 from fewshot_jax.task import Examples, Task
-from fewshot_jax.weights import noise_like
 
-_WAYS, _SHOTS, _SIDE = 3, 2, 16
+_WAYS, _SHOTS, _SIDE, _FILTERS = 3, 2, 16, 4
 _TOLERANCE = 1e-4  # Far above float64's differences between machines.
 
 
 def signature(config: ConfigDict) -> list[float]:
     """Each stage's loss, meta-gradient and test loss on one made-up task, with a tiny backbone."""
-    plan, name = Plan.of(config, conv4(2, tuned=False, pools=config.model.pools)), config.model.backbone
-    numbers = [number for stage in plan.stages for number in _measure(stage.learner)]
-    return numbers + ([zlib.crc32(source_of(name))] if names_code(name) else [])
+    (encoding, target), tiny = Plan.of(config).format, plain(flat(config))
+    tiny.model.update(backbone=encoding.backbones[0], filters=_FILTERS, conv="plain", dtype="float32")
+    shape = tuple(min(side, _SIDE) for side in encoding.shape)
+    sources = [zlib.crc32(source_of(name)) for name in [config.model.backbone] if names_code(name)]
+    try:
+        stages = Plan.of(config, build_backbone(tiny)).stages
+        return [number for stage in stages for number in _measure(stage.learner, shape, target)] + sources
+    except Exception:  # The user's own method may not run on that backbone, or in float64.
+        if not names_code(config.method.name):
+            raise
+        return [zlib.crc32(source_of(config.method.name)), *sources]
 
 
 def agree(first: Sequence[float], second: Sequence[float]) -> bool:
-    return len(first) == len(second) and np.allclose(first, second, _TOLERANCE, 1e-9, equal_nan=True)
+    """Whether two signatures are of one computation. Whole numbers are checksums, and must be equal."""
+    return len(first) == len(second) and all(
+        a == b if isinstance(a, int) else np.isclose(a, b, _TOLERANCE, 1e-9, equal_nan=True)
+        for a, b in zip(first, second, strict=True)
+    )
 
 
 @functools.cache
-def _measure(learner: Learner) -> list[float]:
+def _measure(learner: Learner, shape: tuple[int, ...], target: Target) -> list[float]:
     def measure(task: Task) -> Any:
         key = jax.random.key(0)
         variables = jax.tree.map(lambda leaf: leaf.astype(float), learner.init(key, task))
@@ -48,10 +62,9 @@ def _measure(learner: Learner) -> list[float]:
         tested = learner.for_testing().solve(variables | {"params": params}, task, key)["loss"]
         return loss, optax.tree.vdot(gradient, noise), tested
 
-    images = np.random.default_rng(0).random((2, _WAYS * _SHOTS, _SIDE, _SIDE, 3))
+    inputs = np.random.default_rng(0).random((2, _WAYS * _SHOTS, *shape))
+    targets, ways = target.made_up(_WAYS * _SHOTS, _WAYS)
     with jax.enable_x64():
-        task = Task(
-            *(Examples(jnp.array(each), jnp.arange(len(each)) // _SHOTS, ways=_WAYS) for each in images)
-        )
+        task = Task(*(Examples(jnp.array(each), jnp.array(targets), None, ways, target) for each in inputs))
         quickly = jax.jit(measure, compiler_options={"xla_backend_optimization_level": 0})
         return [float(number) for number in quickly(task)]

@@ -12,10 +12,10 @@ import numpy as np
 
 from fewshot_jax.config import completed
 from fewshot_jax.config.history import flat
-from fewshot_jax.config.plan import first_difference
+from fewshot_jax.config.idle import first_difference
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation import Estimate
-from fewshot_jax.paths import atomic, user_path
+from fewshot_jax.evaluation import Estimate, Scores
+from fewshot_jax.runtime.paths import atomic, user_path
 from fewshot_jax.study.signature import agree, signature
 from fewshot_jax.study.trial import Cell, Trial
 from fewshot_jax.workdir import Workdir
@@ -46,7 +46,7 @@ class Store:
         self._read: dict[Trial, _File] = {}
 
     def workdir(self, trial: Trial) -> Workdir:
-        return Workdir(self.path / "runs" / trial.name).for_seed(trial.config.seed)
+        return Workdir(self.path / "runs" / trial.stem).for_seed(trial.config.seed)
 
     def scores(self, trial: Trial) -> dict[Cell, Scored]:
         """Those that the method's present code would give."""
@@ -100,18 +100,23 @@ class Store:
         found = [self.scores(trial)[cell].metrics[metric] for trial in seeds if cell in self.scores(trial)]
         return Estimate(100 * np.mean(found, axis=0)) if found else None
 
+    def all_scores(self, trial: Trial, cell: Cell) -> Scores:
+        """As the evaluator gave them. Empty for a missing cell."""
+        metrics = self.scores(trial)[cell].metrics if cell in self.scores(trial) else {}
+        return {name: Estimate(np.array(values)) for name, values in metrics.items()}
+
     def _set_aside_if_stale(self, trial: Trial) -> None:
         if not self._stored(trial).is_stale:
             return
         with (workdir := self.workdir(trial)).locked():
-            aside = Path(tempfile.mkdtemp(prefix=f"outdated-{trial.name}-", dir=self.path))
+            aside = Path(tempfile.mkdtemp(prefix=f"outdated-{trial.stem}-", dir=self.path))
             logger.warning("%s computes something else now, so its run moves to %s.", trial.name, aside)
             workdir.path.rename(aside / workdir.path.name)
             self._file(trial).rename(aside / self._file(trial).name)
         del self._read[trial]
 
     def _file(self, trial: Trial) -> Path:
-        return self.path / "scores" / f"{trial.name}-seed{trial.config.seed}-{trial.config.train.steps}.json"
+        return self.path / "scores" / f"{trial.stem}-seed{trial.config.seed}-{trial.config.train.steps}.json"
 
     def _stored(self, trial: Trial) -> _File:
         if trial not in self._read:

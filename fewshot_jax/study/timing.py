@@ -9,7 +9,6 @@ import jax
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.learner import Learner, Variables
-from fewshot_jax.task import as_floats
 from fewshot_jax.training import Trainer
 
 _LEAST_SECONDS = 0.5
@@ -36,8 +35,10 @@ def training_seconds(experiment: Experiment) -> float:
 
 
 def task_seconds(learner: Learner, variables: Variables, episodes: Episodes) -> float:
-    """To adapt to one task and answer its queries, from the images."""
-    solve = jax.jit(lambda variables, task: learner.solve(variables, as_floats(task), jax.random.key(0)))
+    """To adapt to one task and answer its queries, from the stored inputs."""
+    solve = jax.jit(
+        lambda variables, task: learner.solve(variables, episodes.encoding.floats(task), jax.random.key(0))
+    )
     arguments = jax.device_put((variables, jax.tree.map(lambda leaf: leaf[0], episodes.tasks(0, 0, 1))))
     jax.block_until_ready(solve(*arguments))
     return _seconds(lambda: solve(*arguments), _work_clock)

@@ -25,7 +25,7 @@ class Cell(NamedTuple):
 
     @property
     def episodes(self) -> "Cell":
-        """What cells with the same images have in common."""
+        """What cells with the same inputs have in common."""
         return self._replace(predictor="", steps=0, similarity=False)
 
 
@@ -39,3 +39,8 @@ class Trial:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "config", fitted(self.config))
+
+    @property
+    def stem(self) -> str:
+        """Its name in paths."""
+        return self.name.replace(":", "-")

@@ -3,12 +3,15 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+
+_NOT_DRAWN = ("step", "gradient_norm", "update_norm")
 
 
 def plot_curve(rows: list[dict[str, float]], path: Path) -> None:
     """Draws the rows of `metrics.jsonl` as a PNG."""
-    names = [name for name in ("loss", "accuracy") if name in rows[0]]
+    names = sorted(
+        (name for name in rows[0] if name not in _NOT_DRAWN and "val_" not in name), key="loss".__ne__
+    )
     figure = Figure(figsize=(4.5 * len(names), 3.2), layout="constrained")
     for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
         for label, key, style in (("training", name, "-"), ("validation", f"val_{name}", "o-")):
@@ -17,6 +20,4 @@ def plot_curve(rows: list[dict[str, float]], path: Path) -> None:
         axes.set(xlabel="step", ylabel=name)
         axes.grid(alpha=0.3)
         axes.legend()
-        if name == "accuracy":
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.savefig(path, format="png", dpi=120)

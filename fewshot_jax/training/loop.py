@@ -131,12 +131,12 @@ def _validate(
 
         def fitness(tester: Learner, candidates: Sequence[Variables], tasks: int) -> np.ndarray:
             found = evaluate_all([tester], candidates, validation, tasks, run.seed, trainer.parallel)
-            return np.array([scores["accuracy"].mean for [scores] in found])
+            return np.array([validation.target.merit(scores) for [scores] in found])
 
         variables, tasks = trainer.learner.choose(variables, fitness), schedule.validation_tasks
         scores = evaluate(trainer.learner, variables, validation, tasks, run.seed, trainer.parallel)
         row = row | {f"val_{name}": estimate.mean for name, estimate in scores.items()}
-        merit = row.get("val_accuracy", -row["val_loss"])
+        merit = validation.target.merit(scores)
     logger.info("seed %d, step %d: %s", run.seed, step, ", ".join(f"{k} {v:.4g}" for k, v in row.items()))
     run.workdir.log(step, row)
     run.workdir.write(CURVE, lambda path: plot_curve(run.workdir.metrics(), path))

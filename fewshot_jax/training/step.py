@@ -11,12 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from fewshot_jax.data.augment import Augmentation
 from fewshot_jax.data.dataset import SPLITS
 from fewshot_jax.data.episodes import Episodes, trim_padding
 from fewshot_jax.learner import Learner, Report, Variables
-from fewshot_jax.parallel import Parallel
-from fewshot_jax.task import Metrics, Task, as_floats
+from fewshot_jax.runtime.parallel import Parallel
+from fewshot_jax.task import Metrics, Task
 
 # Episodes use one random stream for each split.
 _INIT_STREAM, _TASK_STREAM = len(SPLITS), len(SPLITS) + 1
@@ -36,7 +35,7 @@ class Trainer:
     optimizer: optax.GradientTransformation
     episodes: Episodes
     tasks_per_batch: int = 4
-    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
+    augmentation: Callable[[Task, jax.Array], Task] | None = None
     parallel: Parallel = dataclasses.field(default_factory=Parallel.create)
 
     def __post_init__(self) -> None:
@@ -137,7 +136,7 @@ class Trainer:
 
         def init(seed: jax.Array) -> TrainState:
             key = jax.random.fold_in(jax.random.key(seed), _INIT_STREAM)
-            variables = self.learner.init(key, as_floats(self.episodes.blank()))
+            variables = self.learner.init(key, self.episodes.encoding.floats(self.episodes.blank()))
             return TrainState(variables, self.optimizer.init(variables["params"]))
 
         # Pretrained weights go in as arguments. As constants, they would be compiled in and cached.
@@ -149,7 +148,8 @@ class Trainer:
         def loss(params: Any, task: Task, seed: jax.Array, index: jax.Array) -> tuple[jax.Array, Report]:
             key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), _TASK_STREAM), index)
             augment_key, key = jax.random.split(key)
-            task = self.augmentation(as_floats(task), augment_key)
+            task = self.episodes.encoding.floats(task)
+            task = self.augmentation(task, augment_key) if self.augmentation else task
             return self.learner.loss(state.variables | {"params": params}, task, key)
 
         params = state.variables["params"]

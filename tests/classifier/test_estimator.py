@@ -13,8 +13,10 @@ from sklearn.metrics import accuracy_score
 from sklearn.model_selection import cross_val_score
 
 from fewshot_jax import FewShotClassifier
+from fewshot_jax.classifier import support
 from fewshot_jax.classifier.embedder import Embedder
-from fewshot_jax.data import storage
+from fewshot_jax.data.files import storage
+from fewshot_jax.nets import Backbone
 from tests.data.samples import encode, refused
 from tests.networks import swatch, swatches, tiny_dinov2
 
@@ -243,3 +245,16 @@ def test_importing_the_package_imports_no_library():
     subprocess.run(
         [sys.executable, "-c", "import sys, fewshot_jax; assert 'numpy' not in sys.modules"], check=True
     )
+
+
+def test_a_large_support_set_never_passes_through_the_backbone_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(support, "_MOST_VALUES", 6 * 32 * 32 * 3)
+    sizes, measure = [], Backbone.measure
+    monkeypatch.setattr(
+        Backbone, "measure", lambda *arguments: sizes.append(len(arguments[2])) or measure(*arguments)
+    )
+    classifier = FewShotClassifier("npmaml-mini-imagenet-2000-steps").fit(*swatches([7, 7, 7]))
+    assert (max(sizes), classifier.n_examples_, classifier.score(QUERIES, ANSWERS)) == (6, 21, 1)
+    classifier.save(tmp_path / "saved")
+    loaded = FewShotClassifier.load(tmp_path / "saved")
+    np.testing.assert_array_equal(loaded.predict_proba(QUERIES), classifier.predict_proba(QUERIES))

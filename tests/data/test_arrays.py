@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from fewshot_jax.data import Preprocessing, from_arrays, load_dataset, storage
+from fewshot_jax.data import Preprocessing, from_arrays, load_dataset
+from fewshot_jax.data.files import storage
 from tests.data.samples import class_files, contents, labels, pixels, refused, write
 
 NAMES = labels(6)

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from fewshot_jax.data.augment import Augmentation
+from fewshot_jax.data.images.augment import Augmentation
 from tests.toys import KEY
 
 IMAGE = np.random.default_rng(0).uniform(0.35, 0.55, (10, 10, 3)).astype(np.float32)

@@ -6,8 +6,11 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from fewshot_jax.data import Preprocessing, decoding, images, load_dataset, storage
-from fewshot_jax.data.index import Index
+from fewshot_jax.data import Preprocessing, load_dataset
+from fewshot_jax.data.files import storage
+from fewshot_jax.data.files.index import Index
+from fewshot_jax.data.images import decoding
+from fewshot_jax.data.images import reading as images
 from tests.data.samples import class_files, contents, encode, labels, pixels, refused, write
 
 NATIVE = Preprocessing(16)
@@ -20,7 +23,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def decode():
-    with mock.patch.object(images, "decode", wraps=images.decode) as spy:
+    with mock.patch.object(images, "_open", wraps=images._open) as spy:
         yield spy
 
 
@@ -41,7 +44,7 @@ def test_only_the_split_in_use_is_decoded_and_only_once(root, decode):
 def test_preprocessing_changes_pixels_but_not_the_fingerprint(root):
     plain, inverted = (load_dataset(root, Preprocessing(16, invert=invert)) for invert in (False, True))
     assert plain.fingerprint == inverted.fingerprint
-    np.testing.assert_array_equal(plain.split("val").images, 255 - inverted.split("val").images)
+    np.testing.assert_array_equal(plain.split("val").inputs, 255 - inverted.split("val").inputs)
 
 
 def test_a_change_that_keeps_size_and_time_is_noticed_and_old_arrays_go(root):
@@ -116,4 +119,4 @@ def test_taking_every_row_does_not_grow_resident_memory(tmp_path):
     before = resident()
     for rows in np.arange(700).reshape(-1, 10):
         split.take(rows)
-    assert resident() - before < split.images.nbytes / 5
+    assert resident() - before < split.inputs.nbytes / 5

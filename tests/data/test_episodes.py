@@ -113,7 +113,7 @@ def test_sources_are_equally_likely_and_never_share_an_episode(monkeypatch, devi
     rows, images = episodes.draw(0, 0, 400).query.inputs, episodes.tasks(0, 0, 400).query.inputs
     assert isinstance(images, jax.Array) == bool(device_room)
     np.testing.assert_array_equal(
-        images, np.concatenate([d.split("train").images for d in (small, large)])[rows]
+        images, np.concatenate([d.split("train").inputs for d in (small, large)])[rows]
     )
     assert set((rows < 12).mean(axis=1)) == {0, 1}
     assert_uniform(np.bincount(rows[:, 0] < 12))
@@ -121,7 +121,7 @@ def test_sources_are_equally_likely_and_never_share_an_episode(monkeypatch, devi
 
 def test_episodes_of_several_shapes_share_one_copy_on_the_device(monkeypatch):
     def copies():
-        return sum(array.shape == dataset.split("train").images.shape for array in jax.live_arrays())
+        return sum(array.shape == dataset.split("train").inputs.shape for array in jax.live_arrays())
 
     monkeypatch.setattr(episodes_module, "_device_room", lambda: 2**30)
     dataset = blobs((7,) * 11)
@@ -135,7 +135,7 @@ def test_episodes_of_several_shapes_share_one_copy_on_the_device(monkeypatch):
 @pytest.mark.parametrize(
     ("shape", "message"),
     [
-        (Fixed(2, 2, 3), "Class 'train1' in the train split of blobs has 4 images, but episodes need 5"),
+        (Fixed(2, 2, 3), "'train1' in the train split of blobs has 4 images, but episodes need 5"),
         (Fixed(4, 1, 1), "need 4 classes, but the train split of blobs offers 3"),
         (Variable(), "need 5 classes"),
     ],

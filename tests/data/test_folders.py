@@ -4,7 +4,8 @@ import unicodedata
 import numpy as np
 import pytest
 
-from fewshot_jax.data import Preprocessing, load_dataset, native_size, trees
+from fewshot_jax.data import Preprocessing, load_dataset, native_size
+from fewshot_jax.data.files import trees
 from tests.data.samples import class_files, contents, encode, expected, labels, pixels, refused, write
 
 NATIVE = Preprocessing(16)
@@ -40,14 +41,14 @@ def test_container_order_file_names_and_litter_change_nothing(tmp_path, name):
     )
     messy = load(tmp_path / name, files | dict.fromkeys(litter, b"litter"))
     assert messy.fingerprint == clean.fingerprint
-    np.testing.assert_array_equal(messy.split("train").images, clean.split("train").images)
+    np.testing.assert_array_equal(messy.split("train").inputs, clean.split("train").inputs)
 
 
 def test_mixed_modes_and_shapes_load_to_one_shape(tmp_path):
     rgb = pixels("odd", 0, 30)
     odd = [rgb[..., 0], np.dstack([rgb, rgb[..., 0]]), rgb[:7]]
     files = {f"test/odd/{n}.png": encode(image) for n, image in enumerate(odd)}
-    assert load_dataset(write(tmp_path / "data", files)).split("test").images.shape == (3, 84, 84, 3)
+    assert load_dataset(write(tmp_path / "data", files)).split("test").inputs.shape == (3, 84, 84, 3)
 
 
 def test_nested_accented_and_split_like_class_names(tmp_path):
@@ -113,7 +114,7 @@ def test_content_decides_what_is_an_image(tmp_path, name, log):
 def test_a_dark_scan_stays_dark_among_bright_ones(tmp_path):
     greys = [pixels("scan", 0)[..., 0] // darker for darker in (1, 8)]
     files = {f"test/a/{number}.png": encode(grey.astype(np.uint16) * 16) for number, grey in enumerate(greys)}
-    found = load(tmp_path / "data", files).split("test").images[..., 0]
+    found = load(tmp_path / "data", files).split("test").inputs[..., 0]
     np.testing.assert_allclose(sorted(found, key=np.sum, reverse=True), greys, atol=0.01)
 
 

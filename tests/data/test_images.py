@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms
 
-from fewshot_jax.data import Preprocessing, images, read_image
+from fewshot_jax.data import Preprocessing, read_image
+from fewshot_jax.data.images import reading as images
+from fewshot_jax.workdir.formats import read_format
 from tests.data.samples import encode, pixels, refused
 
 COLOUR = pixels("picture", 0)
@@ -64,7 +66,7 @@ def test_exif_orientation_is_applied(format, orientation):
 
 def test_a_model_that_was_fitted_on_all_16_bits_still_reads_them_so(tmp_path):
     (tmp_path / "a.png").write_bytes(encode(ten_bits := GREY.astype(np.uint16) * 4))
-    stored = Preprocessing.from_record({"size": 16, "channels": 1})
+    stored = read_format({"preprocessing": {"size": 16, "channels": 1}}).encoding
     np.testing.assert_array_equal(read_image(tmp_path / "a.png", stored)[..., 0], np.rint(ten_bits / 257))
 
 

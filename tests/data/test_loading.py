@@ -15,10 +15,10 @@ def test_bundled_omniglot_has_the_vinyals_split_with_rotations():
     assert [len(names) for names in characters] == [1028, 172, 423]
     assert len(set.union(*characters)) == 1623
     split = dataset.split("val")
-    assert split.images.shape == (172 * 4 * 20, 28, 28, 1)
+    assert split.inputs.shape == (172 * 4 * 20, 28, 28, 1)
     assert (split.class_sizes == 20).all()
-    assert split.images.max() == 255 and split.images.mean() < 40
-    by_class = dict(zip(split.class_names, split.images.reshape(-1, 20, 28, 28), strict=True))
+    assert split.inputs.max() == 255 and split.inputs.mean() < 40
+    by_class = dict(zip(split.class_names, split.inputs.reshape(-1, 20, 28, 28), strict=True))
     name = split.class_names[7]
     for turn in (1, 2, 3):
         np.testing.assert_array_equal(
@@ -27,8 +27,8 @@ def test_bundled_omniglot_has_the_vinyals_split_with_rotations():
 
 
 def test_bundled_omniglot_in_colour_is_black_on_white():
-    ink = load_dataset("omniglot").split("val").images
-    colour = load_dataset("omniglot", Preprocessing(28)).split("val").images
+    ink = load_dataset("omniglot").split("val").inputs
+    colour = load_dataset("omniglot", Preprocessing(28)).split("val").inputs
     assert np.array_equal(colour, 255 - ink.repeat(3, axis=-1))
 
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
-from fewshot_jax.data import Preprocessing, load_dataset, storage
+from fewshot_jax.data import Preprocessing, load_dataset
+from fewshot_jax.data.files import storage
 from tests.data.samples import contents, encode, expected, labels, pixels, refused
 
 NAMES = labels(6)

@@ -8,7 +8,8 @@ import pytest
 from data_prep.bundle import bundle_omniglot
 from data_prep.prepare import prepare
 from data_prep.recipes import recipe
-from fewshot_jax.data import benchmarks, load_dataset
+from fewshot_jax.data import load_dataset
+from fewshot_jax.data.images import benchmarks
 
 CHECKOUT = Path(__file__).parents[2]
 DATA = CHECKOUT.parent / "shared" / "data"
@@ -55,7 +56,7 @@ def test_real_data_has_the_exact_counts(name, folder, edition, images):
     prepare(recipe(name), DATA / folder)
     dataset = load_dataset(name)
     assert dataset.edition.startswith(edition)
-    assert {split: len(content.images) for split, content in dataset.splits.items()} == images
+    assert {split: len(content.inputs) for split, content in dataset.splits.items()} == images
     assert list(dataset.class_names("test")) == recipe(name).classes["test"]
 
 

@@ -12,7 +12,9 @@ import pytest
 
 from data_prep import builder, recipes
 from data_prep.prepare import prepare
-from fewshot_jax.data import SPLITS, Preprocessing, benchmarks, load_dataset, native_size, storage
+from fewshot_jax.data import SPLITS, Preprocessing, load_dataset, native_size
+from fewshot_jax.data.files import storage
+from fewshot_jax.data.images import benchmarks
 from tests.data.samples import class_files, contents, encode, expected, pixels, refused, write
 
 

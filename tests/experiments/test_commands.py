@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fewshot_jax.classify import fit_classifier
+from fewshot_jax import FewShotClassifier
 from fewshot_jax.data import load_dataset
 from fewshot_jax.model import Model
 from fewshot_jax.workdir import Workdir
@@ -30,10 +30,10 @@ TINY = (
 TERMINATE_AFTER_ONE_CELL = """
 import signal
 from fewshot_jax import sweep
-def cells(*arguments, cells=sweep.cells):
-    yield next(cells(*arguments))
+def results(*arguments, results=sweep.results):
+    yield next(results(*arguments))
     signal.raise_signal(signal.SIGTERM)
-sweep.cells = cells
+sweep.results = results
 """
 
 pytestmark = pytest.mark.xdist_group("commands")
@@ -131,10 +131,10 @@ def test_predict_says_when_the_examples_cannot_be_told_apart(trained, tmp_path):
 
 
 def test_a_transductive_model_classifies_each_image_on_its_own(trained):
-    model, images = Model.load(trained), load_dataset("omniglot").split("val").images
-    classify = fit_classifier(model, images[[0, 1, 20]], ["a", "a", "b"])
+    model, images = Model.load(trained), load_dataset("omniglot").split("val").inputs
+    classify = FewShotClassifier(model).fit(images[[0, 1, 20]], ["a", "a", "b"]).predict_proba
     assert model.learner.transductive
-    assert classify(images[[2, 3, 4]])[1][0] == classify(images[[2, 50, 90]])[1][0]
+    assert classify(images[[2, 3, 4]])[0, 0] == classify(images[[2, 50, 90]])[0, 0]
 
 
 @pytest.mark.slow

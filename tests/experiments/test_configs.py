@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from experiments.config_file import load_config
-from experiments.leaderboard.design import classifiers
+from experiments.leaderboard.design import suited_methods
 from fewshot_jax.config.base import check_ranges
 from fewshot_jax.config.build import build_learner
-from fewshot_jax.config.plan import Plan, idle_choices
+from fewshot_jax.config.idle import idle_choices
+from fewshot_jax.config.plan import Plan
 from fewshot_jax.errors import UserError
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.inner import first_order
@@ -18,7 +19,7 @@ from tests.data.samples import class_files, labels, write
 from tests.networks import tiny_dinov2
 from tests.toys import flat
 
-CLASSIFIERS = classifiers()
+CLASSIFIERS = suited_methods()
 PRESETS = ("paper", "paper_5shot")
 TINY = ("model.filters=4", "train.steps=2", "eval.tasks=4", "eval.validation_tasks=4", "task.queries=2")
 
@@ -90,11 +91,11 @@ def test_presets_are_the_papers_protocol(preset, name, steps, test_steps, rate, 
         (["simple_shot.py", "train.objective=episodes"], "Only whole classification"),
         (["cnaps.py", "train.objective=classes"], "keeps its backbone fixed"),
         (["meta_qda.py", "pretrain.steps=0"], "would keep a random backbone"),
-        (["meta_qda.py:sinusoid", "pretrain.steps=5"], "are for images"),
+        (["meta_qda.py:sinusoid", "pretrain.steps=5"], "head needs classes"),
         (["rfs.py:cifar"], "Unknown preset"),
         (["protonet.py", "classes.rotation=1"], "classes.rotation cannot act"),
         (["relation_net.py", "method.hidden=0"], "hidden is 0, but must be above 0"),
-        (["cnp.py", "data.name=omniglot"], "is for regression"),
+        (["cnp.py", "data.name=omniglot"], "needs real values"),
         (["boil.py", "model.norm=running"], "wreck the features under running statistics"),
         (["npmaml.py", "task.shots=16"], "has 20 images, but episodes need 21"),
     ],

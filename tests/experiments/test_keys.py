@@ -9,7 +9,8 @@ import pytest
 
 from fewshot_jax.config import base_config
 from fewshot_jax.config.fitting import fitted
-from fewshot_jax.config.plan import Plan, idle_choices
+from fewshot_jax.config.idle import idle_choices
+from fewshot_jax.config.plan import Plan
 from fewshot_jax.experiment import Experiment
 from tests.data.samples import refused
 from tests.experiments.test_configs import TINY, config
@@ -43,7 +44,8 @@ def network(tmp_path_factory):
         "meta_qda.py pretrain.workdir=runs/first train.backbone_rate=0.1",
         "npmaml.py method.inner_loss=cross_entropy method.pairs=sum",
         "maml.py:sinusoid task.ways=3",
-        "maml.py:sinusoid data.image_size=32",
+        "maml.py:sinusoid task.variable=True",
+        "protonet.py task.variable=True task.label_noise=0.5",
         "cnp.py model.filters=8",
     ],
 )

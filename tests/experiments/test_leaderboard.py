@@ -14,7 +14,9 @@ from tests.experiments.test_configs import contents
 
 
 def test_every_method_gets_the_same_budget_backbone_and_episodes():
-    trials = [design.trial(name, 301, 50, "val", ["--config.task.shots=3"]) for name in design.classifiers()]
+    trials = [
+        design.trial(name, 301, 50, "val", ["--config.task.shots=3"]) for name in design.suited_methods()
+    ]
     configs = [flatten_dict(trial.config.to_dict(), sep=".") for trial in trials]
     shared = [key for key in configs[0] if key.startswith(("data.", "task.", "augment.", "seed"))]
     shared += ["model.backbone", "model.filters", "train.tasks_per_batch"]
@@ -28,7 +30,7 @@ def test_every_method_gets_the_same_budget_backbone_and_episodes():
 
 def test_what_would_make_it_unfair_or_meaningless_is_refused():
     with refused("use --steps"):
-        design.shared_config(["--config.train.steps=5"])
+        design.target_of(["--config.train.steps=5"])
     with refused("tests on one dataset"):
         design.trial("protonet", 10, 10, "test", ["--config.data.name=omniglot,cub"])
 

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from fewshot_jax.data import Preprocessing, load_dataset
+from fewshot_jax.data import Preprocessing, Split, load_dataset
 from fewshot_jax.data.episodes import Episodes
-from fewshot_jax.data.regression import Rows
+from fewshot_jax.data.leaks import Seen, backbone_saw_classes, unseen
 from fewshot_jax.data.sampling import Fixed
 from fewshot_jax.experiment import Experiment
-from fewshot_jax.leaks import Seen, backbone_saw_classes, unseen
 from fewshot_jax.model import Model
 from fewshot_jax.sweep import Grid, sweep
 from tests.data.samples import class_files, contents, expected, labels, refused, write
@@ -63,10 +62,12 @@ def test_training_and_a_later_evaluation_both_leave_them_out(tmp_path):
 
 
 def test_regression_rows_keep_their_targets():
-    rows = Rows(np.arange(6.0)[:, None], tuple(labels(3)), np.array([2, 1, 3]), -np.arange(6.0)[:, None])
+    rows = Split(
+        np.arange(6.0)[:, None], tuple(labels(3)), np.array([2, 1, 3]), targets=-np.arange(6.0)[:, None]
+    )
     kept = rows.only(np.array([1, 0, 0, 0, 1, 1], bool))
     assert (kept.class_names, kept.class_sizes.tolist()) == (("class00", "class02"), [1, 2])
-    assert kept.images.ravel().tolist() == (-kept.targets).ravel().tolist() == [0, 4, 5]
+    assert kept.take(np.arange(3)).ravel().tolist() == (-kept.targets).ravel().tolist() == [0, 4, 5]
 
 
 def test_a_folder_that_no_run_trained_on_is_tested_whole(tmp_path):

@@ -19,7 +19,7 @@ def random_params(head, support):
 
 
 def fitted(head, support, params=None):
-    return head.fit(head.condition(head.start(params, support.ways), lambda: support, KEY), support)
+    return head.fit(head.start(params, support, KEY), support)
 
 
 def answers(head, support, queries, params=None):

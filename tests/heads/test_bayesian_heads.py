@@ -11,10 +11,10 @@ from sklearn.gaussian_process.kernels import RBF, DotProduct, WhiteKernel
 from sklearn.preprocessing import normalize
 
 from fewshot_jax import heads
-from fewshot_jax.mixture import Mixture
+from fewshot_jax.targets.mixture import Mixture
 from fewshot_jax.task import Examples, Task, score
 from tests.heads.samples import answers, clusters, fitted, random_params
-from tests.toys import KEY, assert_close, flat
+from tests.toys import KEY, flat
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -73,7 +73,7 @@ def test_the_gaussian_process_regresses_as_scikit_learn_does():
     np.testing.assert_allclose(
         flat(found), flat(peer(task.support).predict(task.query.inputs, return_std=True))
     )
-    loss = head.objective(head.start({}, None), task, found, KEY)
+    loss = head.objective(head.start({}, task.support, KEY), task, found, KEY)
     assert loss == pytest.approx(-peer(task.pooled()).log_marginal_likelihood_value_ / 9)
 
 
@@ -84,59 +84,6 @@ def test_the_gaussian_process_classifies_as_scikit_learn_regresses_on_signs():
         peer.fit(normalize(support.inputs), 2 * np.eye(3)[support.targets] - 1)
     expected = log_softmax(5 * peer.predict(normalize(queries)), axis=1)
     np.testing.assert_allclose(answers(heads.GaussianProcess(noise=0.099), support, queries), expected)
-
-
-@pytest.mark.parametrize("particles", [1, 4])
-def test_pacohs_gradient_is_steins_and_with_one_particle_the_energys_own(particles):
-    head, task = heads.PriorParticles(particles, width=3), Task(points(5), points(4, seed=1))
-    params = random_params(head, task.support)
-
-    def rows(tree):
-        return np.concatenate([leaf.reshape(particles, -1) for leaf in jax.tree.leaves(tree)], axis=1)
-
-    slopes = rows(jax.jit(jax.grad(lambda params: head.energies(params, task.pooled()).sum()))(params))
-    apart = rows(params)[:, None] - rows(params)
-    squares = np.square(apart).sum(axis=-1)
-    bandwidth = (np.median(squares) + 1e-8) / np.log(particles + 1)
-    kernel = np.exp(-squares / bandwidth)
-    stein = (-kernel @ slopes + (2 / bandwidth * kernel[..., None] * apart).sum(axis=1)) / particles
-    found = rows(jax.jit(jax.grad(head.objective))(params, task, None, KEY))
-    np.testing.assert_allclose(found, -stein if particles > 1 else slopes, atol=1e-9)
-
-
-def test_pacohs_energy_and_prediction_come_from_one_gaussian():
-    """The density of a new point is the ratio of the marginal likelihoods with it and without it."""
-    head, task = heads.PriorParticles(1, width=3, tasks=7, hyper_prior=0), Task(points(5), points(1, seed=1))
-    params, energy = random_params(head, task.support), jax.jit(head.energies)
-    surprise = energy(params, task.pooled()) * 13 / 7 - energy(params, task.support) * 12 / 7
-    found = predict(head, task.support, task.query.inputs, params)
-    np.testing.assert_allclose(-found.log_density(task.query.targets), surprise)
-
-
-@pytest.mark.parametrize(("latent", "attentive"), [(False, False), (True, False), (True, True)])
-def test_a_neural_process_ignores_the_order_and_repeats_of_its_examples(latent, attentive):
-    head, support, queries = heads.NeuralProcess(latent, attentive, 8, 3), points(5), points(4, seed=1).inputs
-    params, twice = random_params(head, support), np.random.default_rng(0).permutation(10) % 5
-    expected = predict(head, support, queries, params)
-    assert_close(
-        predict(head, jax.tree.map(lambda leaf: leaf[twice], support), queries, params), expected, 1e-9
-    )
-    assert not np.allclose(flat(predict(head, points(5, seed=2), queries, params)), flat(expected))
-
-
-def test_uniform_attention_recovers_the_mean():
-    attentive, support, queries = (
-        heads.NeuralProcess(attentive=True, width=8),
-        points(5),
-        points(4, seed=1).inputs,
-    )
-    params = random_params(attentive, support)
-    attention = params["networks"]["attention"] = jax.tree.map(np.zeros_like, params["networks"]["attention"])
-    for name in ("value", "out"):
-        attention[name]["kernel"] += np.eye(8).reshape(attention[name]["kernel"].shape)
-    assert_close(
-        *(predict(head, support, queries, params) for head in (attentive, heads.NeuralProcess(width=8))), 1e-9
-    )
 
 
 def test_a_mixtures_scores_and_interval_match_scipy():

@@ -13,8 +13,7 @@ from scipy.special import softmax
 from fewshot_jax import inner, methods
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets.mlp import mlp
-from fewshot_jax.task import example_losses
-from fewshot_jax.weights import noise_like, random_signs
+from fewshot_jax.nets.weights import noise_like, random_signs
 from tests.inner.quadratic import HESSIAN, TASK, adapted, descend, design, meta_gradient, regressor, slope
 from tests.toys import KEY, assert_close, dense, flat, random_task, random_variables, with_inner
 
@@ -159,7 +158,7 @@ def test_example_weights_start_at_one_and_scale_each_examples_gradient():
     params = variables["params"]["meta"]["loss"]
     params["output"] = -np.array(params["kernel"])
     outputs = design(TASK.support) @ theta
-    each = weights.weigh(params, example_losses(outputs[:, None], TASK.support))
+    each = weights.weigh(params, TASK.support.target.losses(outputs[:, None], TASK.support.targets))
     gradient = design(TASK.support).T @ (each * (outputs - TASK.support.targets[:, 0])) / 4
     assert np.ptp(each) > 0.05
     assert_allclose(adapted(learner, variables), theta - 0.1 * gradient)

@@ -12,8 +12,8 @@ from scipy.special import softmax
 
 from fewshot_jax import inner, methods
 from fewshot_jax.heads.conditioned import LatentCodes
+from fewshot_jax.learners.modulation import Modulation
 from fewshot_jax.methods import METHODS
-from fewshot_jax.methods.modulation import Modulation
 from fewshot_jax.nets import Backbone
 from fewshot_jax.nets.mlp import mlp
 from tests.methods.test_meta_gradients import assert_matches_finite_differences

@@ -12,11 +12,11 @@ from sklearn.metrics.pairwise import cosine_similarity, euclidean_distances
 from sklearn.neighbors import NearestCentroid
 
 from fewshot_jax import inner, methods
-from fewshot_jax.checkpoints import Checkpoints
 from fewshot_jax.errors import UserError
 from fewshot_jax.methods import METHODS
 from fewshot_jax.nets import Backbone, conv4
 from fewshot_jax.task import Task
+from fewshot_jax.workdir.checkpoints import Checkpoints
 from tests.toys import KEY, assert_close, dense, flat, logits, padded, random_task, random_variables
 
 # Every method under its default normalisation, and each kind of method under the others.
@@ -28,7 +28,7 @@ LEARNERS += [(name, "running") for name in ("reptile", "maml_plus_plus", "mmaml"
 @pytest.mark.parametrize(("name", "norm"), LEARNERS)
 def test_the_contract(float64, tmp_path, name, norm):
     learner = METHODS[name](dense(), norm)
-    real = not learner.head.classifies
+    real = not isinstance(learner, methods.Composed)
     task, traces = random_task(real=real), []
 
     def widened(task):
@@ -57,7 +57,7 @@ def test_the_contract(float64, tmp_path, name, norm):
     assert np.abs(flat(gradient)).max() > 0
 
     # Padding changes no logit, loss or statistic, nor a gradient that is not simply the loss's.
-    compared = 3 if learner.inner.meta_gradient not in (inner.unrolled, inner.first_order) else 2
+    compared = 2 if real or learner.inner.meta_gradient in (inner.unrolled, inner.first_order) else 3
     unpadded = jax.jit(lambda *arguments: answers_and_gradient(*arguments)[:compared])(variables, task)
     assert_close(unpadded, expected[:compared], 1e-7)
 

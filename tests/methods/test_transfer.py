@@ -13,10 +13,10 @@ from fewshot_jax import heads, inner
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Pairs
 from fewshot_jax.inner.loop import Hyper, Problem
+from fewshot_jax.learners.hierarchical import Langevin, divergence, task_posterior
+from fewshot_jax.learners.searched import evolve
+from fewshot_jax.learners.whole_classification import feature_spread, hyperplane_variation
 from fewshot_jax.methods import METHODS, Composed, WholeClassification
-from fewshot_jax.methods.hierarchical import Langevin, divergence, task_posterior
-from fewshot_jax.methods.searched import evolve
-from fewshot_jax.methods.whole_classification import feature_spread, hyperplane_variation
 from fewshot_jax.nets import Backbone
 from fewshot_jax.task import Task
 from tests.toys import KEY, assert_close, blobs, dense, flat, logits, random_task, random_variables

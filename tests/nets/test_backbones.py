@@ -8,16 +8,16 @@ import pytest
 from PIL import Image
 
 from experiments.config_file import load_config
-from experiments.leaderboard.design import classifiers
+from experiments.leaderboard.design import suited_methods
 from fewshot_jax import FewShotClassifier, model
 from fewshot_jax.config import compose
 from fewshot_jax.config.build import build_learner
 from fewshot_jax.data import Preprocessing
-from fewshot_jax.data.images import preprocess
+from fewshot_jax.data.images.reading import preprocess
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.model import Model
 from fewshot_jax.nets import hub, resnet12
-from fewshot_jax.nets.convolution import convolve
+from fewshot_jax.nets.ops.convolution import convolve
 from tests.data.samples import refused
 from tests.networks import swatches, tiny_dinov2
 from tests.toys import KEY, assert_close, dense, flat, random_task, random_variables
@@ -66,7 +66,7 @@ def test_resnet12_has_the_usual_size():
 @pytest.mark.slow
 def test_every_method_takes_a_pretrained_backbone_and_adapts_only_its_end(tmp_path):
     settings = f"model.backbone={tiny_dinov2(tmp_path)}"
-    for name in classifiers():
+    for name in suited_methods():
         learner = build_learner(config(name, settings))
         jax.eval_shape(learner.init, KEY, random_task(shape=(28, 28, 3)))
         assert not any(pattern.startswith(("early", "*")) for pattern in learner.adapts), name

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from fewshot_jax.nets import conv4, conv_pool, conv_pool_gpu, winograd
+from fewshot_jax.nets import conv4
 from fewshot_jax.nets.backbone import Backbone
 from fewshot_jax.nets.conv4 import ConvBlocks
+from fewshot_jax.nets.ops import conv_pool, conv_pool_gpu, winograd
 from tests.toys import KEY, assert_close
 
 

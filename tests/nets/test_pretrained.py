@@ -9,7 +9,7 @@ import safetensors.numpy
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
-from fewshot_jax.data.images import preprocess
+from fewshot_jax.data.images.reading import preprocess
 from fewshot_jax.nets import hub
 from tests.toys import KEY
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from fewshot_jax import FewShotClassifier
-from fewshot_jax.data import benchmarks, images
+from fewshot_jax.data.images import benchmarks
+from fewshot_jax.data.images import reading as images
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.model import Model
 from fewshot_jax.study import Cell, Store, Trial
@@ -62,7 +63,7 @@ def test_a_prepared_dataset_of_format_1_opens_from_its_cache_and_from_its_record
     monkeypatch.setenv("TFDS_DATA_DIR", str(stored / "tfds"))
     [cache] = (stored / "tfds/fewshot_cache/v1").iterdir()
     cache.rename(benchmarks.cache_dir("mini_imagenet"))  # Its name depends on where the data lies.
-    with mock.patch.object(images, "decode", side_effect=AssertionError):
+    with mock.patch.object(images, "_open", side_effect=AssertionError):
         assert_prepared(MINI)
     shutil.rmtree(stored / "tfds/fewshot_cache")
     assert_prepared(MINI)
@@ -78,3 +79,32 @@ def test_the_shipped_recipe_is_its_preset():
     shipped, preset = Model.load("meta-baseline-mini-imagenet").config, config("meta_baseline.py:mini")
     preset.pretrain.workdir = shipped.pretrain.workdir
     assert shipped.to_dict() == preset.to_dict()
+
+
+@pytest.fixture
+def more(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.unpack_archive(Path(__file__).with_name("more-1.zip"), tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"), [("anp", "method.width=8"), ("pacoh", "method.width=3"), ("dkt", "model.filters=4")]
+)
+def test_a_regression_workdir_of_format_1_scores_as_it_did_and_resumes(more, name, setting):
+    expected = json.loads((more / name / "result.json").read_text())
+    [row] = sweep([Model.load(name)], Grid())
+    assert [row[key] for key in ("mse", "nll", "coverage")] == pytest.approx(
+        [expected[key] for key in ("mse", "nll", "coverage")], rel=1e-3
+    )
+    settings = (setting, "data.name=lines.npz", "train.steps=3", "eval.tasks=20", "eval.validation_tasks=2")
+    [result] = Experiment(config(f"{name}.py:sinusoid", *settings)).run(name)
+    assert (result["fingerprint"], result["train_steps"]) == (expected["fingerprint"], 3)
+
+
+@pytest.mark.parametrize("method", ["svm", "logistic", "nil"])
+def test_a_classifier_of_format_1_with_a_solver_or_a_modulated_run_answers_as_it_did(more, method):
+    classifier, queries = FewShotClassifier.load(f"{method}.safetensors"), swatches([1, 1, 1], 50)[0]
+    expected = json.loads((more / f"{method}.json").read_text())
+    np.testing.assert_allclose(classifier.predict_proba(queries), expected, atol=1e-4)
+    assert classifier.set_params(threshold=1.0).predict(queries[:1]).tolist() == [None]

@@ -9,15 +9,14 @@ import optax
 import pytest
 
 from fewshot_jax import methods
-from fewshot_jax.data.augment import Augmentation
 from fewshot_jax.data.episodes import Episodes
+from fewshot_jax.data.images.augment import Augmentation
 from fewshot_jax.data.sampling import Fixed, Variable
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import evaluate
 from fewshot_jax.learner import Wrapper
 from fewshot_jax.nets import conv4
-from fewshot_jax.parallel import Parallel
-from fewshot_jax.task import as_floats
+from fewshot_jax.runtime.parallel import Parallel
 from fewshot_jax.training import Run, Schedule, Trainer, train
 from fewshot_jax.workdir import Workdir
 from tests.toys import KEY, assert_close, blobs, dense, flat
@@ -70,7 +69,7 @@ def compilations():
 @pytest.mark.parametrize(("batching", "devices"), [("loop", 1), ("vmap", 1), ("loop", 2), ("vmap", 2)])
 def test_a_step_follows_the_mean_meta_gradient_however_tasks_are_batched(batching, devices):
     trainer = make_trainer(optimizer=optax.sgd(1), parallel=Parallel.create(batching, devices))
-    before, tasks = trainer.init(0).variables, as_floats(EPISODES.tasks(0, 0, 4))
+    before, tasks = trainer.init(0).variables, EPISODES.encoding.floats(EPISODES.tasks(0, 0, 4))
     gradient = jax.jit(jax.grad(lambda p, task: trainer.learner.loss(before | {"params": p}, task, KEY)[0]))
     each = [
         flat(gradient(before["params"], jax.tree.map(lambda leaf, i=i: leaf[i], tasks))) for i in range(4)

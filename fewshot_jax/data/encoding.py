@@ -1,0 +1,118 @@
+"""The contracts of a kind of input."""
+
+import abc
+import dataclasses
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import jax
+import numpy as np
+
+from fewshot_jax.errors import UserError
+from fewshot_jax.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding(abc.ABC):
+    """How inputs become stored arrays, on the host, and those floats, on the device. A workdir records it."""
+
+    kind: ClassVar[str]  # Its name in records, and what messages call the inputs.
+    transforms: ClassVar[tuple[str, ...]] = ()  # The config keys for augmentation that apply to it.
+    dtype: ClassVar[type] = np.float32  # Of the stored arrays.
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """Of one stored input."""
+
+    @property
+    @abc.abstractmethod
+    def backbones(self) -> tuple[str, ...]:
+        """The built-in backbones that take such inputs. The first is the default."""
+
+    def to_float(self, stored: jax.Array) -> jax.Array:
+        """[n, *shape] -> what a backbone gets."""
+        return stored
+
+    def to_units(self, floats: np.ndarray) -> np.ndarray:
+        """A backbone's inputs in the data's own units, for plots."""
+        return floats
+
+    def floats(self, task: Task) -> Task:
+        """`to_float` for a whole task."""
+        return task.map_inputs(self.to_float)
+
+    def resized(self, size: int | None) -> Self:
+        """The same at another size, if one is given."""
+        if size is not None:
+            raise UserError(f"{self.kind.capitalize()} cannot be resized: leave out the image size.")
+        return self
+
+    def shared(self, others: Sequence[Any]) -> Self:
+        """One encoding for the datasets of this and of `others` of its kind."""
+        return self
+
+    def columns(self) -> dict[str, Any]:
+        """What a row of results says of it."""
+        return {}
+
+    def record(self) -> dict[str, Any]:
+        """As JSON values."""
+        return {"kind": self.kind} | dataclasses.asdict(self)
+
+
+class Items(NamedTuple):
+    """Inputs that a file or folder holds."""
+
+    items: Sequence[Any]
+    names: Sequence[str]
+    labels: Sequence[str] = ()
+
+
+Encoded = TypeVar("Encoded", bound=Encoding)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader(abc.ABC, Generic[Encoded]):
+    """Encodes single inputs as users hold them. An item is an input or its path, and its content is read."""
+
+    encoding: Encoded
+    version: ClassVar[str] = ""  # It changes when the same content could give another array.
+
+    @abc.abstractmethod
+    def items(self, inputs: Any) -> list[Any]:
+        """The items of a list, an array or a table."""
+
+    @abc.abstractmethod
+    def read(self, item: Any, name: str) -> Any:
+        """The item's content. It raises a `UserError` that says `name`."""
+
+    @abc.abstractmethod
+    def digest(self, content: Any) -> bytes:
+        """What identifies the content."""
+
+    @abc.abstractmethod
+    def encode(self, content: Any, name: str) -> np.ndarray:
+        """The stored array."""
+
+    @abc.abstractmethod
+    def labelled(self, path: Path) -> Items:
+        """The examples in a file or folder."""
+
+    @abc.abstractmethod
+    def unlabelled(self, path: Path) -> Items:
+        """The inputs in a file or folder."""
+
+    def for_examples(self, contents: Iterable[tuple[Any, str]]) -> Encoded:
+        """The encoding for a support set, given each example's content and name."""
+        return self.encoding
+
+    def name(self, item: Any, index: int) -> str:
+        """What a message calls the item."""
+        return os.fspath(item) if isinstance(item, str | os.PathLike) else f"{self.encoding.kind}[{index}]"
+
+    def thumbnail(self, item: Any) -> str | None:
+        """A data URL that shows the item, if it can be shown."""
+        return None

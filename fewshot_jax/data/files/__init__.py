@@ -1,0 +1,1 @@
+"""Folders, archives, tables, records and their caches, for any kind of file."""

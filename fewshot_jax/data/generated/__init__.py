@@ -1,0 +1,1 @@
+"""Data that is computed, and not read."""

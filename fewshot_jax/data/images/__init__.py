@@ -1,0 +1,1 @@
+"""Pictures: reading, preprocessing, augmentation and the standard benchmarks."""

@@ -1,0 +1,127 @@
+"""Pictures as users hold them: paths, files or their bytes, PIL images or arrays."""
+
+import base64
+import hashlib
+import io
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fewshot_jax.data.encoding import Items, Reader
+from fewshot_jax.data.files import folders, tables, trees
+from fewshot_jax.data.files.entries import Content, read_bytes
+from fewshot_jax.data.images import depth
+from fewshot_jax.data.images import reading as images
+from fewshot_jax.data.images.preprocessing import Preprocessing
+from fewshot_jax.errors import UserError
+from fewshot_jax.runtime.paths import user_path
+
+logger = logging.getLogger(__name__)
+
+_THUMBNAIL_SIDE = 128
+
+Picture = str | os.PathLike[str] | bytes | io.IOBase | Image.Image | np.ndarray
+
+
+class Pictures(Reader[Preprocessing]):
+    version = images.VERSION
+
+    def items(self, pictures: Any) -> list[Picture]:
+        if isinstance(pictures, str | os.PathLike | bytes | io.IOBase | Image.Image):
+            raise UserError("Give a list of images, even if there is only one.")
+        if hasattr(pictures, "__array__") and (pictures := np.asarray(pictures)).dtype.kind in "biuf":
+            # [height, width, 3] could be grey images three pixels wide, but it is one colour image.
+            is_one_image = pictures.ndim == 3 and pictures.shape[-1] in (1, 3, 4)
+            if pictures.size and (pictures.ndim not in (3, 4) or is_one_image):
+                raise UserError(
+                    f"The images have shape {pictures.shape}: give [images, height, width] or "
+                    "[images, height, width, channels], even if there is only one."
+                )
+        if isinstance(pictures, np.ndarray) and pictures.shape[1:] == (1,):  # A table of one column.
+            return list(pictures[:, 0])
+        return list(pictures)
+
+    def read(self, picture: Picture, name: str) -> Content | Image.Image:
+        """A file's bytes, pixels, or a PIL image that is decoded already."""
+        if isinstance(picture, str | os.PathLike):
+            return read_bytes(user_path(picture))
+        if isinstance(picture, bytes):
+            return picture
+        if isinstance(picture, io.IOBase):
+            if isinstance(picture, io.TextIOBase) or picture.closed or not picture.seekable():
+                raise UserError(f"{name} is not an open binary file: give its path or its bytes.")
+            picture.seek(0)
+            return picture.read()
+        if isinstance(picture, Image.Image):
+            return images.decode(picture, name)
+        pixels = np.asarray(picture)
+        channels_last = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[-1] in (1, 3, 4))
+        if not channels_last or not pixels.size or pixels.dtype.kind not in "biuf":
+            raise UserError(
+                f"{name} is {pixels.dtype} of shape {pixels.shape}: give a path, a PIL image, or "
+                "numbers shaped [height, width] or [height, width, channels], with 1, 3 or 4 channels."
+            )
+        try:
+            depth.require_plain_range(pixels)
+        except ValueError as error:
+            raise UserError(f"{name} is {pixels.dtype} and {error}: rescale the images.") from error
+        pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+        return pixels if pixels.dtype == np.uint16 else depth.Depth.of(pixels).to_uint8(pixels)
+
+    def digest(self, content: Content | Image.Image) -> bytes:
+        if isinstance(content, bytes):
+            return hashlib.sha256(content).digest()
+        form = (
+            (content.shape, content.dtype)
+            if isinstance(content, np.ndarray)
+            else (content.size, images.bits_of(content))
+        )
+        return hashlib.sha256(repr(form).encode() + content.tobytes()).digest()
+
+    def encode(self, content: Content | Image.Image, name: str) -> np.ndarray:
+        image = content if isinstance(content, Image.Image) else images.decode(content, name)
+        return images.preprocess(image, self.encoding)
+
+    def for_examples(self, contents: Iterable[tuple[Any, str]]) -> Preprocessing:
+        return self.encoding.with_bits(max(images.bits_in(*each) for each in contents))
+
+    def labelled(self, path: Path) -> Items:
+        is_table = path.is_file() and path.suffix.lower() in tables.SUFFIXES
+        source = (
+            tables.table_source([path], images.IMAGES)
+            if is_table
+            else folders.folder_source(path, images.IMAGES)
+        )
+        paths, labels = zip(*((entry.name, entry.label) for entry in source.entries()), strict=True)
+        classes = set(labels)
+        for label in () if is_table else sorted(classes):
+            if outer := [parent for parent in map(str, PurePosixPath(label).parents) if parent in classes]:
+                raise UserError(
+                    f"{path} has images in both {outer[0]} and {label}: put one class in one folder, and "
+                    "different classes side by side."
+                )
+        return Items(paths, paths, labels)
+
+    def unlabelled(self, path: Path) -> Items:
+        if path.is_file():
+            return Items([str(path)], [str(path)])
+        tree = trees.folder_tree(path, images.IMAGES)
+        if not (paths := [tree.describe(file) for file in tree.files if tree.is_wanted(file)]):
+            raise UserError(f"{tree.root} holds no images: give a folder that does.")
+        if others := [file for file in tree.files if not tree.is_wanted(file)]:
+            logger.info("Passed over %d file(s) that are not images, such as %s.", len(others), others[0])
+        return Items(paths, paths)
+
+    def thumbnail(self, item: str) -> str | None:
+        try:
+            image = images.decode(read_bytes(item), item)
+        except UserError:
+            return None
+        image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        image.save(jpeg := io.BytesIO(), "JPEG", quality=80)
+        return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"

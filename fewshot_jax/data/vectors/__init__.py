@@ -1,0 +1,1 @@
+"""Feature vectors and 1-D signals."""

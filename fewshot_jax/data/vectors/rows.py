@@ -1,0 +1,178 @@
+"""Datasets of feature vectors or signals, with classes or real targets, and perhaps with groups."""
+
+import dataclasses
+import hashlib
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fewshot_jax.data import columns
+from fewshot_jax.data.class_split import assign_splits
+from fewshot_jax.data.dataset import SPLITS, Dataset, Format, Split
+from fewshot_jax.data.vectors.standardisation import Standardisation
+from fewshot_jax.errors import UserError
+from fewshot_jax.targets import Classes, Reals
+
+logger = logging.getLogger(__name__)
+
+
+def from_features(
+    inputs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    groups: ArrayLike | None = None,
+    splits: ArrayLike | None = None,
+    name: str = "arrays",
+) -> Dataset:
+    """Makes a dataset of labelled feature vectors or signals, standardised on its training split.
+
+    Args:
+        inputs: [examples, features], or signals [examples, length, channels].
+        labels: Each example's class, as numbers or strings.
+        groups: Each example's patient, device or the like. An episode then stays within one group, and the
+            splits keep groups apart, and not classes.
+        splits: "train", "val" or "test" for each example. By default the classes or groups are split by name.
+        name: What messages and results call the data.
+    """
+    return Rows.of(name, inputs, labels=labels, groups=groups, splits=splits).dataset()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rows:
+    """Checked examples in the data's own order and units."""
+
+    name: str
+    inputs: np.ndarray
+    labels: Sequence[str] | None
+    targets: np.ndarray | None  # float64 [examples, outputs]
+    groups: Sequence[str] | None
+    splits: Sequence[str]
+    headings: Sequence[str] = ()  # Of the features.
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        inputs: ArrayLike,
+        *,
+        labels: ArrayLike | None = None,
+        targets: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        splits: ArrayLike | None = None,
+        headings: Sequence[str] = (),
+    ) -> "Rows":
+        count = len(x := numbers(inputs, "inputs", most_axes=3))
+        y = None if targets is None else numbers(targets, "targets").astype(np.float64)
+        if y is not None and len(y) != count:
+            raise UserError(f"targets has shape {y.shape}: give one for each of the {count} inputs.")
+        return cls(
+            name,
+            x.copy() if y is None else x.astype(np.float64),
+            None if labels is None else columns.names(labels, "labels", count),
+            y,
+            None if groups is None else columns.names(groups, "groups", count),
+            columns.split_names(splits, count),
+            headings,
+        )
+
+    @property
+    def kinds(self) -> tuple[str, str]:
+        """Of its encoding and its target."""
+        return Standardisation.kind, (Classes if self.targets is None else Reals).kind
+
+    def dataset(self, wanted: Format | None = None, for_testing: bool = False) -> Dataset:
+        """In the `wanted` format, or in the one that standardises its training split."""
+        parts = self._split(for_testing)
+        first = parts.get("train") or next(iter(parts.values()))
+        encoding, target = wanted or (
+            Standardisation.of(first.inputs, self.headings),
+            Classes() if first.targets is None else Reals.of(first.targets),
+        )
+        assert isinstance(encoding, Standardisation)
+        splits = {}
+        for split, part in parts.items():
+            inputs = encoding.encode(self.matched(part.inputs, encoding), self.name)
+            splits[split] = dataclasses.replace(
+                part, inputs=inputs, targets=self._encoded(part.targets, target)
+            )
+        edition = f"{'x'.join(map(str, encoding.shape))} inputs"
+        edition += "" if self.targets is None else f", {self.targets.shape[1]} targets"
+        return Dataset(
+            self.name,
+            edition,
+            _fingerprint(parts),
+            splits,
+            encoding,
+            target,
+            missing_split_remedy="give some of its rows that split",
+            reopen=self.dataset,
+        )
+
+    def matched(self, inputs: np.ndarray, encoding: Standardisation) -> np.ndarray:
+        """The columns that the encoding names, in its order, if both it and these rows have headings."""
+        if not (self.headings and encoding.names):
+            return inputs
+        place = {heading: index for index, heading in enumerate(self.headings)}
+        if missing := [name for name in encoding.names if name not in place]:
+            raise UserError(
+                f"{self.name} has no column of numbers headed {missing[0]!r}, which the model needs."
+            )
+        return inputs[:, [place[name] for name in encoding.names]]
+
+    def _encoded(self, values: np.ndarray | None, target: object) -> np.ndarray | None:
+        if values is None:
+            return None
+        assert isinstance(target, Reals)
+        if values.shape[1] != len(target.mean):
+            raise UserError(
+                f"{self.name} has {values.shape[1]} targets, but the model has {len(target.mean)}."
+            )
+        return target.encode(values)
+
+    def _split(self, for_testing: bool) -> dict[str, Split]:
+        """A class is a label, a group, or a label within a group."""
+        keys = [each for each in (self.groups, self.labels) if each is not None]
+        split_of, notices = assign_splits(
+            self.name, set(zip(keys[0], self.splits, strict=True)), for_testing, self.groups is not None
+        )
+        for notice in notices:
+            logger.warning("%s", notice)
+        members: dict[tuple[str, ...], list[int]] = {}
+        for row, key in enumerate(zip(*keys, strict=True)):
+            members.setdefault(key, []).append(row)
+        parts = {}
+        for split in SPLITS:
+            if classes := sorted(key for key in members if split_of[key[0]] == split):
+                rows = np.concatenate([members[key] for key in classes])
+                parts[split] = Split(
+                    self.inputs[rows],
+                    tuple(map("/".join, classes)),
+                    np.array([len(members[key]) for key in classes]),
+                    targets=None if self.targets is None else self.targets[rows],
+                    groups=() if self.groups is None else tuple(key[0] for key in classes),
+                )
+        return parts
+
+
+def numbers(values: ArrayLike, what: str, most_axes: int = 2) -> np.ndarray:
+    """Finite numbers with a row for each example, and at least two axes."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise UserError(f"The {what} differ in length: cut or pad them to one.") from error
+    if array.dtype.kind not in "biuf" or not 1 <= array.ndim <= most_axes or not array.size:
+        raise UserError(f"{what} is {array.dtype} of shape {array.shape}: give numbers, one row per example.")
+    if not (finite := np.isfinite(array).reshape(len(array), -1).all(axis=1)).all():
+        raise UserError(f"{what}[{finite.argmin()}] is not finite: fill it in or leave the row out.")
+    return array[:, None] if array.ndim == 1 else array
+
+
+def _fingerprint(parts: dict[str, Split]) -> str:
+    digest = hashlib.sha256()
+    for split, part in parts.items():
+        digest.update(repr((split, part.class_names, part.class_sizes.tolist())).encode())
+        for array in (each for each in (part.inputs, part.targets) if each is not None):
+            digest.update(np.ascontiguousarray(array, np.float64).data)
+    return digest.hexdigest()[:16]

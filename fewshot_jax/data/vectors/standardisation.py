@@ -1,0 +1,70 @@
+"""The encoding of feature vectors and signals."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from fewshot_jax.data.encoding import Encoding
+from fewshot_jax.errors import UserError
+
+_LONGER = 4  # An axis that is this many times as long as the one before it is time.
+
+
+@dataclasses.dataclass(frozen=True)
+class Standardisation(Encoding):
+    """float32 [features] or [length, channels], with each feature or channel shifted and scaled.
+
+    Attributes:
+        length: Of a signal. None for feature vectors.
+        names: The headings of the features, if they came from a table.
+    """
+
+    kind = "rows"
+    mean: Sequence[float] = (0.0,)
+    scale: Sequence[float] = (1.0,)
+    length: int | None = None
+    names: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for field, kind in (("mean", float), ("scale", float), ("names", str)):
+            object.__setattr__(self, field, tuple(map(kind, getattr(self, field))))
+
+    @classmethod
+    def of(cls, inputs: np.ndarray, names: Sequence[str] = ()) -> Self:
+        """The one that gives these inputs a mean of 0 and a deviation of 1."""
+        inputs = time_first(inputs)
+        values = inputs.reshape(-1, inputs.shape[-1])
+        scale = np.where(values.max(axis=0) > values.min(axis=0), values.std(axis=0, dtype=np.float64), 1)
+        length = inputs.shape[1] if inputs.ndim == 3 else None
+        return cls(values.mean(axis=0, dtype=np.float64), scale.tolist(), length, names)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.length, len(self.mean)) if self.length else (len(self.mean),)
+
+    @property
+    def backbones(self) -> tuple[str, ...]:
+        return ("conv1d", "mlp") if self.length else ("mlp", "conv1d")
+
+    def encode(self, inputs: np.ndarray, what: str) -> np.ndarray:
+        """[n, ...] in the data's own units -> [n, *shape]. A message calls them `what`."""
+        inputs = time_first(inputs)
+        if (*inputs.shape[1:], 1) == self.shape:  # A table's rows, as signals of one channel.
+            inputs = inputs[..., None]
+        if inputs.shape[1:] != self.shape:
+            raise UserError(
+                f"{what} has inputs of shape {inputs.shape[1:]}, but the model takes {self.shape}."
+            )
+        return ((inputs - np.array(self.mean)) / self.scale).astype(np.float32)
+
+    def to_units(self, floats: np.ndarray) -> np.ndarray:
+        return floats * self.scale + self.mean
+
+
+def time_first(inputs: np.ndarray) -> np.ndarray:
+    """Signals [n, channels, length], as PyTorch has them, become [n, length, channels]."""
+    return (
+        inputs.swapaxes(1, 2) if inputs.ndim == 3 and inputs.shape[2] >= _LONGER * inputs.shape[1] else inputs
+    )

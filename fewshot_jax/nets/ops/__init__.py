@@ -1,0 +1,1 @@
+"""Tuned operations. No method knows of them."""
