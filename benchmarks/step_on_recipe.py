@@ -7,9 +7,11 @@ python -m benchmarks.step_on_recipe --workdir=runs/step --output=results/step-on
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from absl import flags
 
+from experiments.outputs import output_path, write_csv
 from experiments.paper.design import MINI
 from fewshot_jax.config import Settings, base_config
 from fewshot_jax.runtime import tune_process
@@ -91,12 +93,28 @@ def _trial(name: str, method: str, steps: int, settings: Settings, cells: list[C
     return Trial(name, config, (*cells, *stepped))
 
 
+def rows_of(store: Store, trials: list[Trial]) -> Iterator[dict[str, Any]]:
+    """Each cell, with its paired gains over no step and over the first trial, which is a ProtoNet."""
+    for trial, cell in [(each, cell) for each in trials for cell in each.cells]:
+        if found := store.estimate([trial], cell):
+            row = {"run": trial.name, "train_steps": trial.config.train.steps}
+            row |= {key: getattr(cell, key) for key in ("dataset", "split", "shots", "steps", "tasks")}
+            plain, first = (store.estimate([each], cell._replace(steps=0)) for each in (trial, trials[0]))
+            assert plain and first
+            for name, estimate in {"accuracy": found, "step": found - plain, "lead": found - first}.items():
+                interval = "ci95" if name == "accuracy" else f"{name}_ci95"
+                row |= {name: f"{estimate.mean:.2f}", interval: f"{estimate.ci95:.2f}"}
+            yield row
+
+
 def main(argv: list[str]) -> None:
     del argv
-    store = Store(WORKDIR.value)
+    output, store, rows = output_path(OUTPUT.value), Store(WORKDIR.value), []
     tune_process(1)
     for trials in stages(store):
         run_trials(store, trials)
+        rows += rows_of(store, trials)
+        write_csv(output, list(rows[0]), (row.values() for row in rows))
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 
 import csv
 import json
+import re
 import statistics
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks import report
+from benchmarks import reference, report
 from experiments.paper.design import FC100, MINI, published
 from experiments.report import MISSING, table
 
@@ -38,21 +40,107 @@ _PAPER_ROWS = {
     "The same with 0 steps": ("npmaml", "0"),
     "ProtoNet": ("protonet", "0"),
 }
+_ACCURACY, _MSE = "{accuracy:.1f} ± {ci95:.1f}", "{mse:.2f} ± {ci95:.2f}"
+# Tables with a line for each row of their files: (page, mark) -> (the files, each heading's format)
+_PLAIN = {
+    ("results.md", "adapters"): (
+        "predict-adapters predict-adapters-pmf",
+        {
+            "Dataset": "{dataset}",
+            "Method": "`{method}`",
+            "Steps": "{steps}",
+            "Tasks": "{tasks}",
+            "Lead": "{lead:+.1f} ± {lead_ci95:.1f}",
+        },
+    ),
+    ("results.md", "omniglot"): (
+        "leaderboard-omniglot",
+        {
+            "Method": "`{method}`",
+            "Accuracy, %": _ACCURACY,
+            "ECE": "{ece:.3f}",
+            "Training, s": "{train_seconds:.0f}",
+            "A task, ms": "{task_ms:.1f}",
+        },
+    ),
+    ("results.md", "defaults"): (
+        "omniglot",
+        {"Config": "`{method}`", "Accuracy, %": _ACCURACY, "Whole command, s": "{seconds}"},
+    ),
+    ("results.md", "cifar-candidates"): (
+        "cifar_fs-candidates",
+        {"Candidate": "{candidate}", "1 shot": "{one_shot}", "5 shots": "{five_shot}"},
+    ),
+    ("results.md", "sinusoid"): (
+        "sinusoid",
+        {"Config": "`{method}`", "Test shots": "{test_shots}", "MSE": _MSE},
+    ),
+    ("results.md", "uncertainty"): (
+        "uncertainty",
+        {
+            "Config": "`{method}`",
+            "Steps": "{train_steps:,}",
+            "MSE": _MSE,
+            "NLL": "{nll:.2f}",
+            "Coverage, %": "{coverage:.1f}",
+        },
+    ),
+    ("results.md", "meta-parameters"): (
+        "meta-parameters",
+        {"Config": "`{config}`", "MSE": _MSE, "First-order MAML": "{fomaml_mse:.2f} ± {fomaml_ci95:.2f}"},
+    ),
+    ("paper.md", "norms"): (
+        "protonet-norms",
+        {"Filter": "{resample}", "`model.norm`": "`{norm}`", "Accuracy, %": _ACCURACY},
+    ),
+    ("speed.md", "predict"): (
+        "predict-speed",
+        {
+            "Form": "`{form}`",
+            "Images per second, once fitted": "{images_per_second}",
+            "Whole command, s": "{seconds}",
+            "Peak MiB": "{peak_mib}",
+        },
+    ),
+    ("speed.md", "relatives"): (
+        "relatives",
+        {
+            "Config": "`{method}`",
+            "Relative": "`{relative}`",
+            "Step, ms": "{step_ms:.0f}",
+            "Ratio": "{ratio:.2f}",
+            "MiB at 10 inner steps": "{mib_at_10_steps}",
+            "At 100": "{mib_at_100_steps}",
+        },
+    ),
+}
 
 
 def pages() -> dict[Path, str]:
     """Each page's text, with its tables up to date."""
     tables = {
-        "predict.md": {
+        "configuration.md": {"keys": reference.keys()},
+        "methods.md": {"methods": reference.methods({row["method"]: row for row in _read("published")})},
+        "api.md": {"api": reference.api()},
+        "results.md": {
             "test": _test(),
             "validation": _validation(),
             "confidence": _confidence(),
             "safeguards": _safeguards(),
+            "cifar": _cifar(),
+            "recipe": _recipe(),
+            "candidates": _candidates(),
         },
-        "paper.md": {"results": _beside_the_paper()},
-        "leaderboard.md": {"recipe": _recipe(), "candidates": _candidates()},
-        "speed.md": {"gpu": report.table("gpu", report.read_rows(ROOT / "results/speed-gpu.csv"))},
+        "paper.md": {"results": _beside_the_paper(), "step": _step(), "forms": _forms()},
+        "speed.md": {
+            device: report.table(device, report.read_rows(ROOT / f"results/speed-{device}.csv"))
+            for device in ("cpu", "gpu")
+        },
     }
+    for (name, mark), (files, columns) in _PLAIN.items():
+        rows = (row for file in files.split() for row in _read(file))
+        lines = ([form.format(**_with_numbers(row)) for form in columns.values()] for row in rows)
+        tables[name][mark] = table(list(columns), lines)
     texts = {}
     for name, marked in tables.items():
         text = (page := ROOT / "docs" / name).read_text(encoding="utf-8")
@@ -66,8 +154,45 @@ def _read(name: str) -> list[Row]:
     return list(csv.DictReader((ROOT / "results" / f"{name}.csv").read_text(encoding="utf-8").splitlines()))
 
 
+def _with_numbers(row: Row) -> dict[str, Any]:
+    return {
+        key: json.loads(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else text for key, text in row.items()
+    }
+
+
 def _accuracy(row: Row) -> str:
-    return f"{float(row['accuracy']):.1f} ± {float(row['ci95']):.1f}"
+    return _ACCURACY.format(**_with_numbers(row))
+
+
+def _gain(row: Row, name: str) -> str:
+    return f"{float(row[name]):+.1f} ± {float(row[f'{name}_ci95']):.1f}"
+
+
+def _cifar() -> str:
+    rows = _read("cifar_fs")
+    named = zip(("ProtoNet, 6,000 steps at 16 ways", "The recipe below"), rows[::2], rows[1::2], strict=True)
+    return table(
+        ["", "1 shot", "5 shots"], ([name, _accuracy(one), _accuracy(five)] for name, one, five in named)
+    )
+
+
+def _step() -> str:
+    cells: dict[tuple[str, str], list[Row]] = {}
+    for row in (row for row in _read("step-on-recipe") if row["split"] == "test"):
+        cells.setdefault((_NAMES[row["dataset"]], row["shots"]), []).append(row)
+    lines = (
+        [*cell, _accuracy(protonet), _accuracy(ours), _gain(ours, "lead"), _gain(ours, "step")]
+        for cell, (protonet, _, ours) in cells.items()
+    )
+    return table(["Dataset", "Shots", "ProtoNet", "NP-MAML", "Its lead", "Its gain from the step"], lines)
+
+
+def _forms() -> str:
+    rows = {row["run"]: row for row in _read("step-on-recipe") if not row["run"].endswith("-long")}
+    lines = (
+        [f"`{run}`", _accuracy(row), _gain(row, "step") * (row["steps"] != "0")] for run, row in rows.items()
+    )
+    return table(["Form", "Accuracy", "Gain from the step"], lines)
 
 
 def _test() -> str:

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks import method_table, tables
+from benchmarks import tables
 from data_prep.prepare import prepare
 from experiments.config_file import load_config
-from fewshot_jax import FewShotClassifier
+from fewshot_jax import FewShotClassifier, runtime, train
 from fewshot_jax.config.build import build_backbone
 from fewshot_jax.data import load_dataset
-from fewshot_jax.runtime import process as runtime
 from tests.data.samples import class_files, labels, write
 from tests.data_prep.test_prepare import small
 from tests.experiments.test_configs import config
@@ -26,15 +25,14 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
-def example(page):
-    [code] = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    return code
+def example(page, index=0):
+    return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[index]
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    def run(page, **names):
-        exec(example(page), names := names | {"__name__": "example"})
+    def run(page, index=0, **names):
+        exec(example(page, index), names := names | {"__name__": "example"})
         return names
 
     monkeypatch.chdir(tmp_path)
@@ -42,8 +40,8 @@ def run(tmp_path, monkeypatch):
 
 
 def test_the_new_method_is_short_and_learns(run, optimised):
-    names = run("new-method.md")
-    assert len(example("new-method.md").splitlines()) < 30
+    names = run("new-method.md", 2)
+    assert len(example("new-method.md", 2).splitlines()) < 30
     assert names["accuracy"].mean > 0.65
     assert not np.allclose(flat(names["workdir"].variables()[0]["params"]["meta"]), 0.001)
 
@@ -76,9 +74,7 @@ def test_benchmarks_and_own_data_open(run, tmp_path):
 
 def test_the_arrays_for_regression_open(run):
     inputs = np.random.default_rng(0).normal(size=(60, 2))
-    run(
-        "regression.md", numpy=np, inputs=inputs, targets=inputs.sum(1), sensor_of_each_row=np.arange(60) // 3
-    )
+    run("train.md", 2, numpy=np, inputs=inputs, targets=inputs.sum(1), sensor_of_each_row=np.arange(60) // 3)
     assert sum(len(part.inputs) for part in load_dataset("sensors.npz").splits.values()) == 60
 
 
@@ -94,7 +90,9 @@ def test_the_classifier_fits_and_saves(run, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_training_commands_parse(page):
+def test_links_lead_somewhere_and_training_commands_parse(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(example("new-method.md"))
     text = page.read_text()
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / file if file else page
@@ -108,8 +106,13 @@ def test_links_lead_somewhere_and_training_commands_parse(page):
         load_config(first.removeprefix("--config="), [each for each in rest if each.startswith("--config.")])
 
 
-def test_the_table_of_methods_is_the_generated_one():
-    assert (DOCS / "method-table.md").read_text() == method_table.markdown()
+@pytest.mark.parametrize(("index", "name"), [(0, "Manhattan"), (1, "NearestExample")])
+def test_the_own_head_and_the_own_learner_beat_chance(index, name, tmp_path):
+    (tmp_path / "mine.py").write_text(example("new-method.md", index))
+    quick = {"model.backbone": "mlp"} if index == 0 else {}
+    settings = quick | {"eval.tasks": 50, "eval.validation_tasks": 2}
+    trained = train(f"{tmp_path}/mine.py:{name}", steps=20, workdir=tmp_path / "run", settings=settings)
+    assert trained.result["accuracy"] - trained.result["ci95"] > 25
 
 
 def test_the_marked_tables_are_the_generated_ones():

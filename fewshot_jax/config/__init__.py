@@ -2,6 +2,7 @@
 
 from fewshot_jax.config.base import base_config, completed, regression_config
 from fewshot_jax.config.build import compose
+from fewshot_jax.config.files import read_config
 from fewshot_jax.config.presets import (
     AUGMENTED,
     BY_CLASSES,
@@ -31,5 +32,6 @@ __all__ = [
     "base_config",
     "completed",
     "compose",
+    "read_config",
     "regression_config",
 ]

@@ -46,6 +46,8 @@ class Descent(NamedTuple):
 
 
 class Step(NamedTuple):
+    """What an update may know of its place in the loop: scalars, and the weights before the first step."""
+
     number: jax.Array  # from 0
     loss: jax.Array
     start: Weights
@@ -118,6 +120,8 @@ Fold = Callable[[Any, jax.Array, Weights, Weights], Any]
 
 @dataclasses.dataclass(frozen=True)
 class InnerLoop:
+    """`steps` steps of an update, and how training differentiates through them."""
+
     steps: int
     update: Update
     meta_gradient: MetaGradient = unrolled

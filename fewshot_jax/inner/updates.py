@@ -42,6 +42,8 @@ class TensorWise(Update):
 
 @dataclasses.dataclass(frozen=True)
 class SGD(Update):
+    """Subtracts `rate` times the gradient."""
+
     rate: float
 
     def __call__(

@@ -30,6 +30,8 @@ class Diverged(UserError):
 
 
 class Run(NamedTuple):
+    """One seed, and the workdir that keeps its checkpoints."""
+
     seed: int
     workdir: Workdir
     earlier: Variables | None = None  # What an earlier stage trained, for `Learner.inherit`.
@@ -37,6 +39,8 @@ class Run(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
+    """How long training lasts, and how often it logs and validates, in outer steps."""
+
     steps: int
     checkpoint_every: int = 500  # Each checkpoint is validated.
     log_every: int = 50
