@@ -59,7 +59,7 @@ def test_a_frozen_embedding_reads_each_image_once(monkeypatch):
     assert sum(reads) < 500  # Two padded batches, against 12,000 images for the episodes one by one.
     reads.clear()
     evaluate_all([learner], checkpoints, episodes, 1000, seed=1, embedded=embedded)
-    assert max(reads) == 1  # Only to learn an image's size.
+    assert not reads
     np.testing.assert_allclose(
         shared["loss"].per_task[:9], one_by_one(learner, *checkpoints, episodes, 9), rtol=1e-3
     )
@@ -102,7 +102,9 @@ def test_cells_of_one_sweep_share_their_common_passes(optimised):
 
     def flops(*learners):
         return (
-            evaluation._solve.lower(learners, parallel, False, (stacked, np.zeros(1)), batch)
+            evaluation._solve.lower(
+                learners, parallel, False, episodes.encoding, (stacked, np.zeros(1)), batch
+            )
             .compile()
             .cost_analysis()["flops"]
         )

@@ -10,7 +10,7 @@ from fewshot_jax.config.build import BACKBONES, build_learner, is_pretrained
 from fewshot_jax.config.history import Origin, origins
 from fewshot_jax.data.sources import shared_format
 from fewshot_jax.errors import UserError
-from fewshot_jax.learners import Composed
+from fewshot_jax.methods import METHODS, Composed
 
 # Keys that count training steps.
 SCHEDULE = ("train.halve_every", "train.decay_steps", "method.first_order_for", "method.every_step_for")
@@ -29,7 +29,7 @@ def fitted_defaults(config: ConfigDict) -> dict[str, Any]:
     """Values that suit this config, for the keys that follow others."""
     preset = {key: origin for key, origin in origins(config).items() if origin.context}
     copy, found = completed(config.to_dict()), dict[str, Any]()
-    for rule in (_backbone, _schedule, _backbone_rate, _inner_rate):
+    for rule in (_backbone, _schedule, _backbone_rate, _prototypes, _inner_rate):
         copy.update_from_flattened_dict(found := found | rule(copy, preset))
     return found
 
@@ -68,6 +68,16 @@ def _backbone_rate(config: ConfigDict, preset: Mapping[str, Origin]) -> dict[str
     return {"train.backbone_rate": FINE_TUNING_RATE} if is_needed else {}
 
 
+def _prototypes(config: ConfigDict, preset: Mapping[str, Origin]) -> dict[str, float]:
+    """A pretrained network's features and gradients come at any scale, so both are given one."""
+    if not is_pretrained(config.model.backbone) or config.method.name not in METHODS:
+        return {}
+    wanted = {"method.length": 3.0 if config.method.get("squared") else 10.0}
+    wanted |= {"method.radius": 0.01} if "method.rate" in preset else {}
+    unset = [key for key in wanted if key in preset and not config[key]]
+    return {key: wanted[key] for key in unset if not is_pretrained(preset[key].context["model.backbone"])}
+
+
 def _inner_rate(config: ConfigDict, preset: Mapping[str, Origin]) -> dict[str, float]:
     """Large steps on the body rely on normalising again after each, which fixed statistics do not."""
 
@@ -77,7 +87,7 @@ def _inner_rate(config: ConfigDict, preset: Mapping[str, Origin]) -> dict[str, f
     origin = preset.get("method.rate")
     if not origin or has_fixed_statistics(origin.context) or not has_fixed_statistics(config):
         return {}
-    if not isinstance(learner := build_learner(config), Composed):
+    if type(learner := build_learner(config)) is not Composed:  # Others mean other things by their rate.
         return {}
     adapts_body = learner.steps and any(not pattern.startswith("head") for pattern in learner.adapts)
     if not adapts_body or config.method.get("radius") or config.method.rate <= FIXED_STATISTICS_RATE:

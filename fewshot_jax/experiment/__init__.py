@@ -32,6 +32,7 @@ from fewshot_jax.model import Model
 from fewshot_jax.nets import hub
 from fewshot_jax.sweep import Result, Test
 from fewshot_jax.training import Run, Trainer, pretrain, train
+from fewshot_jax.training.stages import set_aside_shortened
 from fewshot_jax.workdir import Workdir
 from fewshot_jax.workdir.formats import FORMAT, format_record, read_format
 
@@ -149,6 +150,8 @@ class Experiment:
             for run in runs:
                 locks.enter_context(run.workdir.locked())
             multihost_utils.sync_global_devices("workdirs checked")
+            if self.plan.pretraining:
+                set_aside_shortened(runs, self.plan.pretraining.schedule.steps)
             for run in runs:
                 self._describe(run)
             logger.info("Workdir: %s", root.path)

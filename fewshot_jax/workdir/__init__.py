@@ -167,10 +167,7 @@ class Workdir:
     def set_aside(self, name: str) -> None:
         """Moves the run into a folder of that name, where it still opens, so that it can start again."""
         (aside := self.path / name).mkdir(exist_ok=True)
-        record = self.record()
-        record["config"]["train"]["steps"] = self.latest.step()  # The record is the longer run's already.
-        Workdir(aside).write_json(RECORD, record)
-        for file in (CLASSES, PICTURES, METRICS, CURVE, RESULT):
+        for file in (RECORD, CLASSES, PICTURES, METRICS, CURVE, RESULT):
             if (self.path / file).exists():
                 shutil.copy(self.path / file, aside)
         (self.path / _CHECKPOINTS).rename(aside / _CHECKPOINTS)

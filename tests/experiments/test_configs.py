@@ -187,7 +187,7 @@ def test_a_run_goes_on_with_the_preprocessing_that_it_recorded(tmp_path):
     record["preprocessing"]["crop"] = 0.875
     (run / "config.json").write_text(json.dumps(record))
     (longer := Experiment(config("protonet.py", *settings, "train.steps=3"))).train(run)
-    assert Model.load(run).preprocessing.crop == longer.preprocessing.crop == 0.875
+    assert Model.load(run).preprocessing.crop == longer.format.encoding.crop == 0.875
 
 
 def test_seeds_train_on_two_folders_without_test_classes_and_are_tested_on_a_third(tmp_path):
@@ -210,7 +210,7 @@ def test_seeds_train_on_two_folders_without_test_classes_and_are_tested_on_a_thi
 
     models = [Model.load(tmp_path / "run" / seed) for seed in ("seed0", "seed1")]
     assert not np.allclose(flat(models[0].variables), flat(models[1].variables))
-    held_out = Grid([str(folder("c", ["test"], 32))], ways=[2], image_size="native")
+    held_out = Grid([str(folder("c", ["test"], 32))], ways=[2], queries=2, image_size="native")
     rows = list(sweep(models, held_out))
     assert [(row["dataset"], row["image_size"], row["seed"]) for row in rows] == [("c", 32, 0), ("c", 32, 1)]
     assert [row["episode_seed"] for row in rows] == [0, 0]

@@ -108,6 +108,9 @@ def test_a_pretrained_backbone_trains_gently_unless_a_rate_is_given(given, rates
 
 
 def test_steps_on_a_pretrained_backbone_are_small_unless_a_rate_is_given(network):
-    assert fitted(config("npmaml.py", network)).method.rate == 0.01
-    assert fitted(config("npmaml.py", network, "method.rate=0.5")).method.rate == 0.5
+    assert fitted(config("boil.py", network)).method.rate == 0.01
+    assert fitted(config("boil.py", network, "method.rate=0.5")).method.rate == 0.5
+    options = fitted(config("npmaml.py", network)).method
+    assert (options.length, options.radius) == (10, 0.01)
+    assert fitted(config("npmaml.py", network, "method.rate=0.5")).method.radius == 0
     assert fitted(config("anil.py", network)).method.rate == config("anil.py").method.rate

@@ -127,7 +127,7 @@ def test_a_table_of_examples_labels_one_file_and_says_that_it_is_an_example(fold
 
     before = (folder / "out.csv").read_bytes()
     (folder / "upload").write_bytes(b"not a picture")
-    assert "None of the 1 image(s) can be read" in fewshot(folder, *flags, "--output=out.csv", status=1)
+    assert "None of the 1 input(s) can be read" in fewshot(folder, *flags, "--output=out.csv", status=1)
     assert (folder / "out.csv").read_bytes() == before
 
 

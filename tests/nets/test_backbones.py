@@ -9,7 +9,7 @@ from PIL import Image
 
 from experiments.config_file import load_config
 from experiments.leaderboard.design import suited_methods
-from fewshot_jax import FewShotClassifier, model
+from fewshot_jax import FewShotClassifier, workdir
 from fewshot_jax.config import compose
 from fewshot_jax.config.build import build_learner
 from fewshot_jax.data import Preprocessing
@@ -87,8 +87,8 @@ def test_your_own_module_trains_and_is_run_again_only_when_you_name_it(tmp_path,
     (tmp_path / "net.py").write_text(OWN)
     name = f"{tmp_path / 'net.py'}:make"
     Experiment(config("npmaml4", f"model.backbone={name}", *SHORT)).run(tmp_path / "shipped" / "mine")
-    monkeypatch.setattr(model, "SHIPPED", tmp_path / "shipped")
-    with refused("backbone is code.*--backbone="):
+    monkeypatch.setattr(workdir, "SHIPPED", tmp_path / "shipped")
+    with refused("backbone is code.*--trust="):
         Model.load("mine")
     assert optax.tree.size(Model.load("mine", backbone=name).variables["params"]["penult"]) == 8 * 4 + 4
     with refused("Unknown model 'mien'.*dinov2-small, mine"):
@@ -121,7 +121,7 @@ def test_bad_networks_are_refused(tmp_path):
 def test_a_description_survives_json(tmp_path):
     network = hub.describe(str(tiny_dinov2(tmp_path)))
     assert type(network).from_json(json.loads(json.dumps(network.to_json()))) == network
-    assert dataclasses.astuple(network.preprocessing) == (28, 3, False, 0.875, "bicubic", 8)
+    assert dataclasses.astuple(network.preprocessing) == (28, 0.875, "bicubic")
 
 
 def test_evolution_strategies_leave_frozen_weights_alone():

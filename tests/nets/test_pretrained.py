@@ -9,6 +9,7 @@ import safetensors.numpy
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
+from fewshot_jax.data import Preprocessing
 from fewshot_jax.data.images.reading import preprocess
 from fewshot_jax.nets import hub
 from tests.toys import KEY
@@ -35,7 +36,10 @@ def photographs():
 
 
 def our_features(name):
-    backbone, preprocessing = hub.pretrained(str(name)), hub.describe(str(name)).preprocessing
+    backbone, preprocessing = (
+        hub.pretrained(str(name)),
+        Preprocessing(**vars(hub.describe(str(name)).preprocessing)),
+    )
     images = np.stack([preprocess(image, preprocessing) for image in photographs()]) / np.float32(255)
     return jax.jit(lambda images: backbone.apply(*backbone.init(KEY, images)[:2], images))(images)
 
