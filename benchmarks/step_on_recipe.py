@@ -109,7 +109,7 @@ def rows_of(store: Store, trials: list[Trial]) -> Iterator[dict[str, Any]]:
 
 def main(argv: list[str]) -> None:
     del argv
-    output, store, rows = output_path(OUTPUT.value), Store(WORKDIR.value), []
+    output, store, rows = output_path(OUTPUT.value), Store(WORKDIR.value), list[dict[str, Any]]()
     tune_process(1)
     for trials in stages(store):
         run_trials(store, trials)

@@ -56,7 +56,9 @@ def main(argv: list[str]) -> None:
     labels_images = bool(IMAGES.value and OUTPUT.value)
     only_saves = SAVE.value and not (IMAGES.value or OUTPUT.value or REPORT.value)
     if bool(SUPPORT.value) == bool(CLASSIFIER.value) or not (labels_images or only_saves):
-        raise UserError("Give --support=DIR (or else --classifier=FILE), --images=DIR and --output=F.csv.")
+        raise UserError(
+            "Give all three of --support (or else --classifier), --images (or --inputs) and --output."
+        )
     if CLASSIFIER.value and (flags.FLAGS["model"].present or model_flags.METHOD.value):
         raise UserError("A saved classifier has its own model and method: leave out --model and --method.")
     inputs = (SUPPORT.value, CLASSIFIER.value, IMAGES.value)

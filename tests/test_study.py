@@ -7,13 +7,14 @@ from scipy.stats import ortho_group
 
 from fewshot_jax import methods
 from fewshot_jax.analysis.cka import WithSimilarity, linear_cka
+from fewshot_jax.config import signature
 from fewshot_jax.data import load_dataset
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.sampling import Fixed
 from fewshot_jax.evaluation import evaluate
 from fewshot_jax.heads import prototypes
 from fewshot_jax.model import Model
-from fewshot_jax.study import Cell, Store, Trial, estimate_seconds, run_trials, signature
+from fewshot_jax.study import Cell, Store, Trial, estimate_seconds, run_trials
 from tests.experiments.test_configs import TINY, config, contents
 from tests.toys import KEY, dense, logits, random_task, random_variables
 

@@ -2,8 +2,6 @@
 
 import re
 
-from ml_collections import ConfigDict
-
 from fewshot_jax.config import base_config
 from fewshot_jax.config.base import check_ranges
 from fewshot_jax.config.build import build_learner, build_shape
@@ -47,7 +45,7 @@ def suited_methods(target: Target = Classes()) -> list[str]:  # noqa: B008
 
     def suits(method: str) -> bool:
         try:
-            build_learner(_config(method, target)).require_target(target)
+            build_learner(read_config(method, target.preset)).require_target(target)
         except UserError:
             return False
         return True
@@ -58,7 +56,7 @@ def suited_methods(target: Target = Classes()) -> list[str]:  # noqa: B008
 def trial(entry: str, steps: int, tasks: int, split: str, overrides: list[str]) -> Trial:
     """A method that pretrains spends half of the `steps` on that. Every step has as many examples."""
     target = target_of(overrides)
-    config, shared = _config(entry, target), flat(base_config("protonet", target.preset))
+    config, shared = read_config(entry, target.preset), flat(base_config("protonet", target.preset))
     own = {key: value for key, value in shared.items() if _SHARED.fullmatch(key) and config[key] != value}
     config.update_from_flattened_dict(own)
     override(config, overrides)
@@ -87,8 +85,3 @@ def trial(entry: str, steps: int, tasks: int, split: str, overrides: list[str]) 
 def name_of(entry: str) -> str:
     """What the report calls one of `--methods`."""
     return user_path(entry).name
-
-
-def _config(entry: str, target: Target) -> ConfigDict:
-    """A built-in method without a preset takes the one for the target."""
-    return read_config(f"{entry}:{target.preset}" if entry in METHODS else entry)

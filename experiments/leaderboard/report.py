@@ -103,7 +103,7 @@ def _columns(row: Row, target: Target) -> dict[str, str]:
         target.title: f"{shown(best, best)} ± {shown('ci95', 'ci95')}",
         "Behind the first": f"{shown('behind', best)} ± {shown('behind_ci95', 'ci95')}",
         **{name.upper() if len(name) <= 3 else name.title(): shown(name, name) for name in details},
-        "Training, s": f"{row['train_seconds']:.0f}",
+        "Training, s": f"{row['train_seconds']:.1f}",
         "A task, ms": f"{row['task_ms']:.1f}",
         "Transductive": "yes" if row["transductive"] else "no",
     }

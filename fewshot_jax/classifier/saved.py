@@ -11,8 +11,8 @@ import safetensors.numpy
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.runtime.paths import atomic, user_path
+from fewshot_jax.workdir.formats import FORMAT
 
-FORMAT = 2
 _KEY = "fewshot_jax"
 
 

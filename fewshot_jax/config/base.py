@@ -1,6 +1,7 @@
 """The config that every method shares."""
 
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,7 +53,7 @@ def base_config(method: str, preset: str = "", /, **own: Settings) -> ConfigDict
     `A_B` builds on `A`. `method` is a built-in one, or your own as `FILE.py:NAME`.
     """
     method = user_code.absolute(method) if user_code.names_code(method) else method
-    config = _defaults({"name": method} | _method_options(method))
+    config = _defaults(_method_options(method) | {"name": method})
     if preset:
         require_choice("preset", preset, [name for name in PRESETS | own if name != "default"])
     for name in dict.fromkeys((preset.split("_")[0], preset)) if preset else ["default"]:
@@ -134,7 +135,12 @@ def _method_options(method: str) -> dict[str, Any]:
 
     def overridable(parameter: inspect.Parameter) -> Any:
         if (default := parameter.default) is None:
-            return config_dict.placeholder(float if "float" in str(parameter.annotation) else int)
+            kinds = (
+                kind
+                for kind in (str, float, bool)
+                if re.search(rf"\b{kind.__name__}\b", str(parameter.annotation))
+            )
+            return config_dict.placeholder(next(kinds, int))
         return ",".join(default) if isinstance(default, tuple) else default
 
     parameters = inspect.signature(methods.find(method)).parameters.values()

@@ -10,6 +10,8 @@ from ml_collections import ConfigDict
 
 from fewshot_jax.config.base import base_config
 from fewshot_jax.errors import UserError
+from fewshot_jax.heads import Head
+from fewshot_jax.learner import Learner
 from fewshot_jax.runtime import user_code
 from fewshot_jax.runtime.paths import user_path
 
@@ -17,20 +19,22 @@ from fewshot_jax.runtime.paths import user_path
 PACKAGED = next(filter(Path.is_dir, (folder / "configs" for folder in Path(__file__).parents[1:3])))
 
 
-def read_config(name: str) -> ConfigDict:
-    """The config of `METHOD[:PRESET]`, of `FILE.py[:PRESET]`, or of your own method as `FILE.py:NAME`.
+def read_config(name: str, default_preset: str = "") -> ConfigDict:
+    """The config of `METHOD[:PRESET]`, of `FILE.py[:PRESET]`, or of your own `FILE.py:NAME[:PRESET]`.
 
-    `configs/METHOD.py` is the packaged file, unless the working directory has its own.
+    `configs/METHOD.py` is the packaged file, unless the working directory has its own. A method that is named
+    without a preset gets `default_preset`.
     """
-    file, _, preset = (
-        name.rpartition(":") if user_code.names_code(name) or ".py" not in name else ("", "", "")
+    stem, suffix, rest = name.partition(".py:")
+    file, preset = (
+        (f"{stem}.py", rest) if suffix else (name, "") if name.endswith(".py") else name.partition(":")[::2]
     )
-    file, preset = (file, preset) if file else (name, "")
-    path = user_path(file)
+    path, (attribute, _, own_preset) = user_path(file), preset.partition(":")
     is_own = path.suffix == ".py" and path.is_file() and path.absolute().parent != PACKAGED
     names = vars(user_code.run_file(path)) if is_own else packaged(file)
-    if is_own and preset in names and preset != "get_config" and not isinstance(names[preset], dict):
-        return base_config(name)
+    if is_own and attribute in names and ("get_config" not in names or _is_part(names[attribute])):
+        return base_config(f"{file}:{attribute}", own_preset or default_preset)
+    preset = preset or ("" if is_own else default_preset)
     if (get_config := names.get("get_config")) is None:
         raise UserError(
             f"{path} defines no {preset or 'get_config'}: give a config file, or a method as FILE.py:NAME."
@@ -49,3 +53,7 @@ def packaged(name: str) -> dict[str, Any]:
             f"There is no config file {name}: use configs/NAME.py with one of {', '.join(stems)}."
         )
     return runpy.run_path(str(PACKAGED / f"{path.stem}.py"))
+
+
+def _is_part(found: Any) -> bool:
+    return issubclass(found if isinstance(found, type) else type(found), Head | Learner)

@@ -63,11 +63,11 @@ class Plan(NamedTuple):
     seeds: range
 
     @classmethod
-    def of(cls, config: ConfigDict, stand_in: Backbone | None = None) -> Self:
-        """With `stand_in`, that takes the place of the config's backbone."""
+    def of(cls, config: ConfigDict, stand_in: Backbone | None = None, wanted: Format | None = None) -> Self:
+        """`stand_in` takes the place of the config's backbone. Given a format, it looks at no data."""
         data, train, pretrain = config.data, config.train, config.pretrain
         require_choice("train.objective", train.objective, ("episodes", "classes"))
-        wanted, learner = _format(config), build_learner(config, stand_in)
+        wanted, learner = wanted or _format(config), build_learner(config, stand_in)
         learner.require_target(wanted.target)
         shape, by_classes = build_shape(config, wanted.target), train.objective == "classes"
         has_first_stage = bool(pretrain.steps) and not pretrain.workdir

@@ -13,6 +13,7 @@ from fewshot_jax.errors import UserError
 
 _USUAL_WAYS = 5
 _MIN_WAYS = 2
+FEWEST_TO_SPLIT = len(SPLITS) * _MIN_WAYS
 _HELD_OUT_SHARES = {"test": 0.2, "val": 0.16}  # miniImageNet's.
 _SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -81,15 +82,15 @@ def assign_splits(
     split_of = dict.fromkeys(train, "train") | dict.fromkeys(val, "val") | dict.fromkeys(test, "test")
     if not val and not test:
         needed = (
-            f"{name} has {len(train)} class(es), but three splits need at least {3 * _MIN_WAYS}, and "
+            f"{name} has {len(train)} class(es), but three splits need at least {FEWEST_TO_SPLIT}, and "
             f"{3 * _USUAL_WAYS} for {_USUAL_WAYS}-way tasks; add classes, move them into test/ to only "
             "evaluate, or use `fewshot predict` with a model trained on other classes."
         )
-        if len(train) < 3 * _MIN_WAYS and are_groups:
+        if len(train) < FEWEST_TO_SPLIT and are_groups:
             raise UserError(
-                f"{name} has {len(train)} groups: give at least {3 * _MIN_WAYS}, or their splits."
+                f"{name} has {len(train)} groups: give at least {FEWEST_TO_SPLIT}, or their splits."
             )
-        if len(train) < 3 * _MIN_WAYS:
+        if len(train) < FEWEST_TO_SPLIT:
             raise UserError(needed)
         if len(train) < 3 * _USUAL_WAYS and not are_groups:
             notices.append(needed)

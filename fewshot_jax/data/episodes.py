@@ -165,9 +165,12 @@ def _pools(part: Split, shape: EpisodeShape, where: str) -> list[tuple[int, int]
     keys = keys or (part.families if shape.within_family else ())
     counts = [len(list(run)) for _, run in itertools.groupby(keys)] or [len(part.class_names)]
     if max(counts) < shape.fewest_classes:
-        offered = f"{max(counts)}{' in one group' if part.groups else ''}"
+        offered, remedy = str(max(counts)), "the ways"
+        if part.groups:
+            offered += f" in one group with {shape.fewest_examples} examples of each"
+            remedy = "the ways (task.ways), or the shots and queries"
         raise UserError(
-            f"Episodes need {shape.fewest_classes} classes, but {where} offers {offered}: lower the ways."
+            f"Episodes need {shape.fewest_classes} classes, but {where} offers {offered}: lower {remedy}."
         )
     runs = zip(itertools.accumulate(counts, initial=0), counts, strict=False)
     pools = [(first, count) for first, count in runs if count >= shape.fewest_classes]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 import weakref
 from collections.abc import Callable, Mapping
@@ -23,6 +24,8 @@ from fewshot_jax.data.vectors.standardisation import Standardisation
 from fewshot_jax.errors import UserError
 from fewshot_jax.runtime import user_code
 from fewshot_jax.runtime.paths import user_path
+
+logger = logging.getLogger(__name__)
 
 _READERS: dict[type[Encoding], type[Reader]] = {Preprocessing: Pictures, Standardisation: Vectors}
 TRANSFORMS = tuple(key for encoding in _READERS for key in encoding.transforms)
@@ -92,7 +95,7 @@ def _find(name: str) -> _Found:
             raise UserError("This run's data was given in memory: name the data to use.")
         return _whole(_HELD[name])
     if user_code.names_code(name):
-        return _from_code(user_code.load(name), name)
+        return _from_code(user_code.absolute(name), user_code.source_of(name))
     if name not in BENCHMARKS and (path := user_path(name)).is_file():
         return _from_file(path.absolute(), trees.signature([str(path)])) or _pictures(name)
     return _pictures(name)
@@ -112,13 +115,15 @@ def _from_file(path: Path, signature: str) -> _Found | None:
     if suffix != ".npz" and not is_table:
         return None
     rows = read_examples(path)
+    logger.info("%s: %s.", path.name, rows.summary())
     return _Found(
         functools.cache(lambda for_testing: rows.dataset(None, for_testing).format), rows.kinds, rows.dataset
     )
 
 
 @functools.lru_cache(maxsize=8)
-def _from_code(found: Any, name: str) -> _Found:
+def _from_code(name: str, source: bytes) -> _Found:
+    found = user_code.load(name)
     if not isinstance(dataset := found() if callable(found) else found, Dataset):
         raise UserError(f"{name} gives no Dataset: make one with from_arrays, from_features or from_tasks.")
     return _whole(dataset)

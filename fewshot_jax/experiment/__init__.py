@@ -21,6 +21,7 @@ from fewshot_jax.config.fitting import SCHEDULE, fitted, fitted_defaults
 from fewshot_jax.config.history import flat, plain
 from fewshot_jax.config.idle import idle_choices, refuse_idle
 from fewshot_jax.config.plan import Plan
+from fewshot_jax.config.signature import SIGNATURE, signature
 from fewshot_jax.data import Dataset, Format, sources
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.leaks import Seen, unseen
@@ -30,6 +31,7 @@ from fewshot_jax.evaluation import evaluate_all
 from fewshot_jax.experiment.identity import UNFITTED, Record, default_path, fingerprint, require_own
 from fewshot_jax.model import Model
 from fewshot_jax.nets import hub
+from fewshot_jax.runtime.user_code import names_code
 from fewshot_jax.sweep import Result, Test
 from fewshot_jax.training import Run, Trainer, pretrain, train
 from fewshot_jax.training.stages import set_aside_shortened
@@ -125,6 +127,13 @@ class Experiment:
                 self.config.update_from_flattened_dict({key: stored[key]})
                 self._unfitted[key] = record.get(UNFITTED, {}).get(key, stored[key])
         plan, recorded = Plan.of(self.config), read_format(record)
+        if (kept := plan.training.optimizer.rate) != self.plan.training.optimizer.rate:
+            logger.warning(
+                "This run keeps the learning-rate schedule that it began with (%s over %d steps). "
+                "For one that fits its new length, choose another workdir.",
+                kept.decay,
+                kept.steps,
+            )
         if (plan, recorded) != (self.plan, self.format):
             self.plan, self.learner = plan, plan.learner
             self._open_data(recorded)
@@ -188,6 +197,7 @@ class Experiment:
             "format": FORMAT,
             "config": config,
             UNFITTED: self._unfitted,
+            SIGNATURE: signature(self.config) if names_code(self.config.method.name) else None,
             **format_record(self.format),
             "data": sources.describe(self.datasets),
             "start": fingerprint(self._earlier) if self._earlier else None,

@@ -12,9 +12,10 @@ import jax
 from fewshot_jax.config import completed
 from fewshot_jax.config.history import flat
 from fewshot_jax.config.idle import first_difference
+from fewshot_jax.config.signature import SIGNATURE, agree
 from fewshot_jax.errors import UserError
 from fewshot_jax.learner import Variables
-from fewshot_jax.runtime.user_code import short
+from fewshot_jax.runtime.user_code import names_code, short
 from fewshot_jax.workdir import Workdir
 
 Record = dict[str, Any]
@@ -36,7 +37,9 @@ def default_path(record: Record, seeds: int) -> Path:
             if max(len(found), 1) == seeds and not _difference(record, first.record()):
                 return path
     keys = {key: value for key, value in flat(completed(config)).items() if key not in _FREE_KEYS}
-    described = json.dumps([keys, _fingerprints(record), record.get(UNFITTED), seeds], sort_keys=True)
+    described = json.dumps(
+        [keys, _fingerprints(record), record.get(UNFITTED), record.get(SIGNATURE), seeds], sort_keys=True
+    )
     return Path("runs", stem + hashlib.sha256(described.encode()).hexdigest()[:8])
 
 
@@ -64,6 +67,9 @@ def _difference(record: Record, stored: Record) -> str | None:
     # A default that was fitted to each run is the same if it was so before that.
     defaults = record.get(UNFITTED, {})
     same = [key for key in defaults if stored.get(UNFITTED, {}).get(key, theirs.get(key)) == defaults[key]]
+    same = [
+        key for key in same if not names_code(str(theirs[key]))
+    ]  # The run would take it over, and run it.
     if key := first_difference(ours, theirs | {key: ours[key] for key in (*_FREE_KEYS, *same)}):
         return f"{key} is {theirs.get(key)!r} there and {ours.get(key)!r} here"
     for (what, here), there in zip(
@@ -71,6 +77,8 @@ def _difference(record: Record, stored: Record) -> str | None:
     ):
         if here != there:
             return f"{what} is {there!r} there and {here!r} here"
+    if record.get(SIGNATURE) and stored.get(SIGNATURE) and not agree(stored[SIGNATURE], record[SIGNATURE]):
+        return "the method's code computed something else then"
     return None
 
 

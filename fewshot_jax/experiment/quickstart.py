@@ -53,12 +53,21 @@ def train(
         workdir: By default each distinct run gets its own folder under `runs/`.
         settings: Any other config keys, such as `{"model.filters": 64}`.
     """
+    if not isinstance(method, str):
+        raise UserError(
+            'Name the method, as in "protonet". Put your own in a file, and name it "FILE.py:NAME".'
+        )
+    if not isinstance(data, str | os.PathLike | Dataset | None):
+        raise UserError("Give a name, a path or a Dataset. from_arrays and from_features make one of arrays.")
     config = read_config(method)
     name = name_of(data) if isinstance(data, Dataset) else data and os.fspath(data)
     given = {"data.name": name, "task.ways": ways, "task.shots": shots, "train.steps": steps}
     changes = {key: value for key, value in given.items() if value is not None} | dict(settings or {})
     require_keys(config, changes)
-    config.update_from_flattened_dict(changes)
+    try:
+        config.update_from_flattened_dict(changes)
+    except TypeError as error:
+        raise UserError(str(error)) from error
     if config.train.seeds > 1:
         raise UserError("train.seeds is above 1: use Experiment, or call train for each seed.")
     results = (experiment := Experiment(config)).run(workdir)

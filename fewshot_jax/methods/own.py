@@ -19,14 +19,18 @@ def from_file(name: str) -> Callable[..., Learner]:
     A class or function gets the `backbone` and the `norm` if it has arguments of those names. Its other
     arguments with defaults are its options.
     """
-    return _as_method(user_code.load(name), name)
+    return _as_method(name, user_code.source_of(name))
 
 
 @functools.cache
-def _as_method(found: Any, name: str) -> Callable[..., Learner]:
+def _as_method(name: str, source: bytes) -> Callable[..., Learner]:
+    found = user_code.load(name)
     make = (lambda: found) if isinstance(found, Head | Learner) or not callable(found) else found
     parameters = dict(inspect.signature(make).parameters)
     shared = [key for key in ("backbone", "norm") if parameters.pop(key, None)]
+    parameters.pop("name", None)  # A head's own, and no option.
+    if "mirror" in parameters:
+        raise UserError(f"{name} has an option `mirror`, which is taken by model.mirror: rename it.")
     if inspect.isabstract(make):
         raise UserError(f"{name} lacks {', '.join(sorted(make.__abstractmethods__))}: write that too.")  # type: ignore[union-attr]
     options = [
@@ -40,7 +44,15 @@ def _as_method(found: Any, name: str) -> Callable[..., Learner]:
         made = make(**{key: {"backbone": backbone, "norm": norm}[key] for key in shared}, **options)
         if not isinstance(made, Head | Learner):
             raise UserError(f"{name} gives no Head or Learner: check the name.")
-        return Composed(backbone, made, norm=norm) if isinstance(made, Head) else made
+        learner = Composed(backbone, made, norm=norm) if isinstance(made, Head) else made
+        try:
+            hash(learner)
+        except TypeError as error:
+            raise UserError(
+                f"{name} cannot be compiled ({error}): use @dataclass(frozen=True), "
+                "with no lists or arrays as fields."
+            ) from error
+        return learner
 
     method.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in options])  # type: ignore[attr-defined]
     return method

@@ -1,6 +1,7 @@
 """A trained run or a pretrained network, opened for use."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from ml_collections import ConfigDict
 from fewshot_jax import heads
 from fewshot_jax.config import base_config, completed, compose
 from fewshot_jax.config.build import build_backbone, build_learner
+from fewshot_jax.config.signature import SIGNATURE, agree, signature
 from fewshot_jax.data import Encoding, Format
 from fewshot_jax.data.leaks import Seen
 from fewshot_jax.data.loading import encoding_from_record
@@ -32,6 +34,8 @@ from fewshot_jax.targets import Classes, Target
 from fewshot_jax.task import Examples, Task
 from fewshot_jax.workdir import Workdir, shipped_names
 from fewshot_jax.workdir.formats import format_record, read_format
+
+logger = logging.getLogger(__name__)
 
 DEFAULT = "facebook/dinov2-small"
 DEFAULT_METHOD = heads.ShrinkageLDA.name
@@ -87,7 +91,13 @@ class Model:
                 raise UserError(
                     f"Unknown model {name!r}: give a workdir, a folder of weights, or a name such as {names}."
                 ) from error
-        model = cls.from_record(run.record(), backbone, trust)
+        model = cls.from_record(record := run.record(), backbone, trust)
+        if (trained := record.get(SIGNATURE)) and not agree(
+            trained, signature(model.config, read_format(record))
+        ):
+            logger.warning(
+                "%s computes something else than when %s was trained.", model.method_name, run.path
+            )
         variables, step = run.variables(checkpoint)
         return dataclasses.replace(model, path=run.path, variables=variables, step=step, seen=run.seen())
 
@@ -149,7 +159,7 @@ class Model:
 
     def using(self, method: str | None) -> "Model":
         """The same backbone under one of `METHODS`, or under your own. None keeps the model as it is."""
-        if method is None or (user_code.names_code(method) and user_code.short(method) == self.method_name):
+        if method is None or self._is_own(method):
             return self
         if not isinstance(own := self.learner, Composed):
             raise UserError(f"{self.method_name} has no backbone for {method} to use: leave out the method.")
@@ -216,6 +226,11 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.method_name}, {os.fspath(self.path)!r}, step {self.step:,})"
+
+    def _is_own(self, method: str) -> bool:
+        return user_code.names_code(method) and user_code.absolute(method) == (
+            self.method or self.config.method.name
+        )
 
     def _require_no_new_params(self, learner: Learner, method: str) -> None:
         if isinstance(learner, Composed):

@@ -52,9 +52,14 @@ def trusted(stored: str, given: Iterable[str], what: str) -> str:
     if not names_code(stored):
         return stored
     path, attribute = _parts(stored)
-    for file in (_parts(each)[0] if names_code(each) else user_path(each) for each in given):
-        if file.name == path.name:
-            return f"{file.absolute()}:{attribute}"
+    files = {(_parts(each)[0] if names_code(each) else user_path(each)).absolute() for each in given}
+    namesakes = [path] if path in files else sorted(file for file in files if file.name == path.name)
+    if len(namesakes) == 1:
+        return f"{namesakes[0]}:{attribute}"
+    if namesakes:
+        raise UserError(
+            f"This model's {what}, {stored}, may be in {namesakes[0]} or {namesakes[1]}: trust only one."
+        )
     raise UserError(
         f"This model's {what} is code, {stored}: if you trust that file, name it with --trust=FILE.py."
     )

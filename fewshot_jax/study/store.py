@@ -13,10 +13,10 @@ import numpy as np
 from fewshot_jax.config import completed
 from fewshot_jax.config.history import flat
 from fewshot_jax.config.idle import first_difference
+from fewshot_jax.config.signature import agree, signature
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import Estimate, Scores
 from fewshot_jax.runtime.paths import atomic, user_path
-from fewshot_jax.study.signature import agree, signature
 from fewshot_jax.study.trial import Cell, Trial
 from fewshot_jax.workdir import Workdir
 

@@ -7,6 +7,7 @@ from sklearn.preprocessing import StandardScaler
 from fewshot_jax.data import from_features, load_dataset
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.data.leaks import Seen, unseen
+from fewshot_jax.data.loading import reader_for
 from fewshot_jax.data.sampling import Fixed, Variable
 from fewshot_jax.targets import Reals
 from tests.data.samples import refused
@@ -110,7 +111,7 @@ def test_row_numbers_and_text_are_no_features(tmp_path, log):
     rows = "".join(f"{n},{n},{n},note,{n % 7},{n // 2}\n" for n in range(40))
     (tmp_path / "rows.csv").write_text(",id,sampleId,remark,width,target\n" + rows)
     assert load_dataset(tmp_path / "rows.csv").encoding.names == ("width",)
-    assert "not features: '', 'id', 'sampleId', 'remark'" in log()
+    assert "not features: 'id', 'sampleId', 'remark'" in log()
 
 
 def test_another_tables_columns_are_matched_by_name(tmp_path):
@@ -141,6 +142,7 @@ def test_a_table_of_real_targets_is_for_regression(tmp_path):
         ("label,x\nCat,1\ncat,2\n", "spell them alike"),
         ("patient,device,label,x\n1,1,a,1\n", "head the one to use `group`"),
         ("patient,target,x\n1,1,1\n", "head classes `label`, and amounts `value`"),
+        ("label\tx\na\t950\nb\t1,200\n", "may mark decimals or thousands"),
         ("target,x\n0.5,1\n", "a `group` column"),
     ],
 )
@@ -148,3 +150,14 @@ def test_a_bad_table_is_refused(tmp_path, text, message):
     (tmp_path / "rows.csv").write_text(text)
     with refused(message):
         load_dataset(tmp_path / "rows.csv")
+
+
+def test_whole_floats_and_integers_name_the_same_classes():
+    first, later = (from_features(INPUTS, (3 * GROUPS + LABELS).astype(kind)) for kind in (int, float))
+    assert first.fingerprint == later.fingerprint
+
+
+def test_rows_to_label_may_have_an_empty_label_column(tmp_path):
+    reader = reader_for(load_dataset(table(tmp_path / "rows.csv")).encoding)
+    (tmp_path / "new.csv").write_text("c,label,b,a\n3,,2,1\n")
+    assert np.array(reader.unlabelled(tmp_path / "new.csv").items).tolist() == [[1, 2, 3]]

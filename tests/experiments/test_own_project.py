@@ -154,3 +154,32 @@ def test_a_leaderboard_ranks_regressors_by_their_error(project):
         json.loads(next(project.rglob("runs/cnp/seed0/config.json")).read_text())["target"]["kind"]
         == "real values"
     )
+
+
+def test_edited_code_gets_a_run_of_its_own_only_if_it_computes_something_else(project):
+    def workdir(source):
+        write(project, {"mine.py": source})
+        return fewshot_jax.train("mine.py:Spectral", "beats.npz", ways=3, steps=1, settings=QUICK).workdir
+
+    assert (
+        workdir(MINE) == workdir(MINE + b"# A comment.") != workdir(MINE.replace(b"jnp.square", b"jnp.abs"))
+    )
+
+
+def test_resuming_runs_no_backbone_that_only_the_workdir_names(project):
+    write(project, {"net.py": b"raise SystemExit('It ran.')"})
+    record = (
+        fewshot_jax.train("protonet", "beats.npz", ways=3, steps=1, workdir="run", settings=QUICK).workdir
+        / "config.json"
+    )
+    record.write_text(record.read_text().replace('"conv1d"', '"net.py:make"'))
+    with refused("model.backbone is 'net.py:make' there"):
+        fewshot_jax.train("protonet", "beats.npz", ways=3, steps=2, workdir="run", settings=QUICK)
+
+
+def test_a_name_is_no_option_and_a_head_must_be_frozen(project):
+    write(project, {"named.py": MINE.replace(b"    scale:", b"    name: str = 'protonet'\n    scale:")})
+    assert read_config("named.py:Manhattan").method.name.endswith("named.py:Manhattan")
+    write(project, {"thawed.py": MINE.replace(b"(frozen=True)", b"")})
+    with refused("frozen=True"):
+        fewshot_jax.train("thawed.py:Manhattan")

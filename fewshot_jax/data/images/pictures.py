@@ -92,6 +92,10 @@ class Pictures(Reader[Preprocessing]):
 
     def labelled(self, path: Path) -> Items:
         is_table = path.is_file() and path.suffix.lower() in tables.SUFFIXES
+        if path.is_file() and not is_table:
+            raise UserError(
+                f"This model takes images, but {path} is no folder or table of them: name another model."
+            )
         source = (
             tables.table_source([path], images.IMAGES)
             if is_table

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fewshot_jax.data.encoding import Items, Reader
+from fewshot_jax.data.files import delimited
 from fewshot_jax.data.vectors import table
-from fewshot_jax.data.vectors.rows import Rows, numbers
+from fewshot_jax.data.vectors.rows import Rows, headings_of, numbers
 from fewshot_jax.data.vectors.standardisation import Standardisation
 from fewshot_jax.errors import UserError
 
@@ -37,9 +38,9 @@ def read_examples(path: Path) -> Rows:
     return rows
 
 
-def _read(path: Path, features: Sequence[str] = ()) -> Rows:
+def _read(path: Path, features: Sequence[str] = (), only_inputs: bool = False) -> Rows:
     if path.suffix.lower() != ".npz":
-        return table.read(path, features)
+        return table.read(path, features, only_inputs)
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
@@ -55,16 +56,15 @@ def _read(path: Path, features: Sequence[str] = ()) -> Rows:
         raise UserError(
             f"{path} has no array named 'inputs': save it as numpy.savez(file, inputs=..., labels=...)."
         )
-    return Rows.of(path.name, **arrays)
+    return Rows.of(path.name, **({"inputs": arrays["inputs"]} if only_inputs else arrays))
 
 
 class Vectors(Reader[Standardisation]):
     def items(self, inputs: Any) -> list[np.ndarray]:
         if not len(inputs):
             return []
-        headings = list(map(str, getattr(inputs, "columns", ())))
-        if headings and set(headings) >= set(self.encoding.names) > set():  # A data frame may have more.
-            inputs = inputs.iloc[:, [headings.index(name) for name in self.encoding.names]]
+        if (headings := headings_of(inputs)) and self.encoding.names:  # A data frame may have more columns.
+            inputs = inputs.iloc[:, self.encoding.places(headings, "The data frame")]
         return list(numbers(inputs, "inputs", most_axes=3))
 
     def read(self, item: np.ndarray, name: str) -> np.ndarray:
@@ -77,12 +77,17 @@ class Vectors(Reader[Standardisation]):
         return content
 
     def labelled(self, path: Path) -> Items:
-        if not (found := self.unlabelled(path)).labels:
+        if not (found := self._items(path, only_inputs=False)).labels:
             raise UserError(f"{path} has no labels: add them, as a `label` column or a `labels` array.")
         return found
 
     def unlabelled(self, path: Path) -> Items:
-        rows = _read(path, self.encoding.names)
+        return self._items(path, only_inputs=True)
+
+    def _items(self, path: Path, only_inputs: bool) -> Items:
+        if path.suffix.lower() not in (".npz", *delimited.SUFFIXES):
+            raise UserError(f"This model takes rows of numbers, but {path} is no .npz file or table.")
+        rows = _read(path, self.encoding.names, only_inputs)
         inputs = rows.matched(rows.inputs, self.encoding)
         self.encoding.encode(inputs[:1], str(path))
         return Items(list(inputs), [f"{path}[{row}]" for row in range(len(inputs))], rows.labels or ())

@@ -3,19 +3,22 @@
 import dataclasses
 import hashlib
 import logging
+import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fewshot_jax.data import columns
-from fewshot_jax.data.class_split import assign_splits
+from fewshot_jax.data.class_split import FEWEST_TO_SPLIT, assign_splits
 from fewshot_jax.data.dataset import SPLITS, Dataset, Format, Split
-from fewshot_jax.data.vectors.standardisation import Standardisation
+from fewshot_jax.data.vectors.standardisation import Standardisation, time_first
 from fewshot_jax.errors import UserError
 from fewshot_jax.targets import Classes, Reals
 
 logger = logging.getLogger(__name__)
+
+_MOST_NAMED = 12
 
 
 def from_features(
@@ -36,7 +39,9 @@ def from_features(
         splits: "train", "val" or "test" for each example. By default the classes or groups are split by name.
         name: What messages and results call the data.
     """
-    return Rows.of(name, inputs, labels=labels, groups=groups, splits=splits).dataset()
+    return Rows.of(
+        name, inputs, labels=labels, groups=groups, splits=splits, headings=headings_of(inputs)
+    ).dataset()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -70,9 +75,11 @@ class Rows:
         return cls(
             name,
             x.copy() if y is None else x.astype(np.float64),
-            None if labels is None else columns.names(labels, "labels", count),
+            None if labels is None else _plain_names(labels, "labels", count),
             y,
-            None if groups is None else columns.names(groups, "groups", count),
+            None
+            if groups is None
+            else (_plain_names if y is None else columns.names)(groups, "groups", count),
             columns.split_names(splits, count),
             headings,
         )
@@ -81,6 +88,22 @@ class Rows:
     def kinds(self) -> tuple[str, str]:
         """Of its encoding and its target."""
         return Standardisation.kind, (Classes if self.targets is None else Reals).kind
+
+    def summary(self) -> str:
+        """How they were read, for the user to check."""
+        count, *shape = time_first(self.inputs).shape
+        kind = (
+            f"signals of {shape[0]:,} samples in {shape[1]} channel(s)"
+            if shape[1:]
+            else f"rows of {shape[0]:,} feature(s)"
+        )
+        kind += f" ({', '.join(self.headings[:_MOST_NAMED])}{', ...' * (shape[0] > _MOST_NAMED)})" * bool(
+            self.headings
+        )
+        counts = {"classes": self.labels, "groups": self.groups}
+        return f"{count:,} {kind}" + "".join(
+            f", {len(set(each)):,} {noun}" for noun, each in counts.items() if each
+        )
 
     def dataset(self, wanted: Format | None = None, for_testing: bool = False) -> Dataset:
         """In the `wanted` format, or in the one that standardises its training split."""
@@ -112,14 +135,11 @@ class Rows:
 
     def matched(self, inputs: np.ndarray, encoding: Standardisation) -> np.ndarray:
         """The columns that the encoding names, in its order, if both it and these rows have headings."""
-        if not (self.headings and encoding.names):
-            return inputs
-        place = {heading: index for index, heading in enumerate(self.headings)}
-        if missing := [name for name in encoding.names if name not in place]:
-            raise UserError(
-                f"{self.name} has no column of numbers headed {missing[0]!r}, which the model needs."
-            )
-        return inputs[:, [place[name] for name in encoding.names]]
+        return (
+            inputs[:, encoding.places(self.headings, self.name)]
+            if self.headings and encoding.names
+            else inputs
+        )
 
     def _encoded(self, values: np.ndarray | None, target: object) -> np.ndarray | None:
         if values is None:
@@ -134,9 +154,18 @@ class Rows:
     def _split(self, for_testing: bool) -> dict[str, Split]:
         """A class is a label, a group, or a label within a group."""
         keys = [each for each in (self.groups, self.labels) if each is not None]
-        split_of, notices = assign_splits(
-            self.name, set(zip(keys[0], self.splits, strict=True)), for_testing, self.groups is not None
-        )
+        given = set(zip(keys[0], self.splits, strict=True))
+        if (
+            self.groups is None
+            and not for_testing
+            and set(self.splits) == {"train"}
+            and len(given) < FEWEST_TO_SPLIT
+        ):
+            raise UserError(
+                f"{self.name} has {len(given)} classes and no groups, too few to test on new ones: give each "
+                "row's patient or device in a column headed `group`, or an array named `groups`."
+            )
+        split_of, notices = assign_splits(self.name, given, for_testing, self.groups is not None)
         for notice in notices:
             logger.warning("%s", notice)
         members: dict[tuple[str, ...], list[int]] = {}
@@ -154,6 +183,17 @@ class Rows:
                     groups=() if self.groups is None else tuple(key[0] for key in classes),
                 )
         return parts
+
+
+def headings_of(inputs: object) -> list[str]:
+    """A data frame's, if they are text."""
+    headings = list(getattr(inputs, "columns", ()))
+    return headings if all(isinstance(each, str) for each in headings) else []
+
+
+def _plain_names(values: ArrayLike, what: str, count: int) -> list[str]:
+    """3.0 and 3 are one class, or else a test on the one would not see that training had the other."""
+    return [re.sub(r"^(-?\d+)\.0$", r"\1", name) for name in columns.names(values, what, count)]
 
 
 def numbers(values: ArrayLike, what: str, most_axes: int = 2) -> np.ndarray:

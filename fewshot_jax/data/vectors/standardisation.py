@@ -59,6 +59,13 @@ class Standardisation(Encoding):
             )
         return ((inputs - np.array(self.mean)) / self.scale).astype(np.float32)
 
+    def places(self, headings: Sequence[str], what: str) -> list[int]:
+        """Where each of its features is among the headings."""
+        place = {heading: index for index, heading in enumerate(headings)}
+        if missing := [name for name in self.names if name not in place]:
+            raise UserError(f"{what} has no column of numbers headed {missing[0]!r}, which the model needs.")
+        return [place[name] for name in self.names]
+
     def to_units(self, floats: np.ndarray) -> np.ndarray:
         return floats * self.scale + self.mean
 

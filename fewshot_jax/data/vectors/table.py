@@ -20,11 +20,15 @@ _GROUPS = ("group", "task", "patient", "subject", "participant", "user", "device
 _ROLES = {
     "label": (*delimited.LABEL_HEADINGS, "target"),
     "value": ("value",),
-    "group": tuple(name + suffix for name in _GROUPS for suffix in ("", "s", "id")),
+    "group": tuple(name + suffix for name in _GROUPS for suffix in ("", "s", "id", "no", "number", "name")),
     "split": ("split",),
 }
 # A row's number often follows its class, and would give the answer away.
-_IDENTIFIER = re.compile(r"(?i:|index|row|unnamed: \d+|(.*[ _-])?id)|.*[a-z](ID|Id)")
+_IDENTIFIER = re.compile(
+    r"(?i:|index|row|fold|unnamed: \d+|(.*[ _-])?id"
+    r"|(class|label|target|category)[ _-]?(no|number|index|code))|.*[a-z](ID|Id)"
+)
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _MOST_NAMED = 8
 
 
@@ -38,6 +42,12 @@ class _Table(NamedTuple):
     def numbers(self, at: int) -> np.ndarray | None:
         """The column, or None if it is mostly text."""
         cells = self.columns[at]
+        commas = [cell for cell in cells if "," in cell] if self.delimiter in "\t|" else []
+        if commas and all(map(_THOUSANDS.fullmatch, commas)):
+            raise UserError(
+                f"{self.path} has {commas[0]!r} under {self.header[at]!r}, whose comma may mark "
+                "decimals or thousands: save it with decimal points and no separators."
+            )
         cells = cells if self.delimiter == "," else [cell.replace(",", ".") for cell in cells]
         try:
             values = np.array(cells, np.float64)
@@ -77,14 +87,14 @@ def has_features(path: Path) -> bool:
     )
 
 
-def read(path: Path, features: Sequence[str] = ()) -> Rows:
-    """With `features`, it reads just those columns, and needs no targets."""
+def read(path: Path, features: Sequence[str] = (), only_inputs: bool = False) -> Rows:
+    """With `features`, it reads just those columns as the inputs."""
     table = _read(path, features)
-    roles = _roles(table, features)
+    roles = {} if only_inputs else _roles(table, features)
     free = [
         at
         for at, heading in enumerate(table.header)
-        if at not in roles.values() and _role(heading) in (None, "value")
+        if at not in roles.values() and (heading in features or _role(heading) in (None, "value"))
     ]
     wanted = [
         at
@@ -94,7 +104,7 @@ def read(path: Path, features: Sequence[str] = ()) -> Rows:
     found = {table.header[at]: values for at in wanted if (values := table.numbers(at)) is not None}
     if not found:
         raise UserError(f"{path} has no column of numbers, and names no file that exists: check its rows.")
-    if (unused := [table.header[at] for at in free if table.header[at] not in found]) and not features:
+    if (unused := [table.header[at] for at in free if table.header[at] not in ("", *found)]) and not features:
         logger.info(
             "These columns of %s are not features: %s.", path.name, ", ".join(map(repr, unused[:_MOST_NAMED]))
         )

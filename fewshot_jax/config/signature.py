@@ -14,24 +14,26 @@ from ml_collections import ConfigDict
 from fewshot_jax.config.build import build_backbone
 from fewshot_jax.config.history import flat, plain
 from fewshot_jax.config.plan import Plan
+from fewshot_jax.data import Format
 from fewshot_jax.learner import Learner
 from fewshot_jax.nets.weights import noise_like
 from fewshot_jax.runtime.user_code import names_code, source_of
 from fewshot_jax.targets import Target
 from fewshot_jax.task import Examples, Task
 
+SIGNATURE = "signature"  # In a record: what a user's own method computes.
 _WAYS, _SHOTS, _SIDE, _FILTERS = 3, 2, 16, 4
 _TOLERANCE = 1e-4  # Far above float64's differences between machines.
 
 
-def signature(config: ConfigDict) -> list[float]:
+def signature(config: ConfigDict, wanted: Format | None = None) -> list[float]:
     """Each stage's loss, meta-gradient and test loss on one made-up task, with a tiny backbone."""
-    (encoding, target), tiny = Plan.of(config).format, plain(flat(config))
+    (encoding, target), tiny = wanted or Plan.of(config).format, plain(flat(config))
     tiny.model.update(backbone=encoding.backbones[0], filters=_FILTERS, conv="plain", dtype="float32")
     shape = tuple(min(side, _SIDE) for side in encoding.shape)
     sources = [zlib.crc32(source_of(name)) for name in [config.model.backbone] if names_code(name)]
     try:
-        stages = Plan.of(config, build_backbone(tiny)).stages
+        stages = Plan.of(config, build_backbone(tiny), Format(encoding, target)).stages
         return [number for stage in stages for number in _measure(stage.learner, shape, target)] + sources
     except Exception:  # The user's own method may not run on that backbone, or in float64.
         if not names_code(config.method.name):
