@@ -108,7 +108,7 @@ def test_a_table_gives_what_its_arrays_give(tmp_path, form):
 
 
 def test_row_numbers_and_text_are_no_features(tmp_path, log):
-    rows = "".join(f"{n},{n},{n},note,{n % 7},{n // 2}\n" for n in range(40))
+    rows = "".join(f"{n},{n},{n},2026-01-{n + 1},{n % 7},{n // 2}\n" for n in range(40))
     (tmp_path / "rows.csv").write_text(",id,sampleId,remark,width,target\n" + rows)
     assert load_dataset(tmp_path / "rows.csv").encoding.names == ("width",)
     assert "not features: 'id', 'sampleId', 'remark'" in log()
@@ -143,6 +143,8 @@ def test_a_table_of_real_targets_is_for_regression(tmp_path):
         ("patient,device,label,x\n1,1,a,1\n", "head the one to use `group`"),
         ("patient,target,x\n1,1,1\n", "head classes `label`, and amounts `value`"),
         ("label\tx\na\t950\nb\t1,200\n", "may mark decimals or thousands"),
+        ("label;x;y\na;1.250,5;1\nb;2 100,5;1\n", "line 2 has '1.250,5' under 'x'"),
+        ("patient,label,x\nP01,a,1\np01,b,2\n", "spell them alike"),
         ("target,x\n0.5,1\n", "a `group` column"),
     ],
 )

@@ -183,3 +183,16 @@ def test_a_name_is_no_option_and_a_head_must_be_frozen(project):
     write(project, {"thawed.py": MINE.replace(b"(frozen=True)", b"")})
     with refused("frozen=True"):
         fewshot_jax.train("thawed.py:Manhattan")
+
+
+def test_training_on_vectors_learns_to_ignore_the_noisy_features(project):
+    random = np.random.default_rng(0)
+    groups, labels = np.divmod(np.arange(30 * 3 * 10) // 10, 3)
+    signal = labels + random.normal(0, 0.1, len(labels))
+    data = fewshot_jax.from_features(
+        np.column_stack([signal, random.normal(size=(len(labels), 12))]), labels, groups=groups
+    )
+    trained = fewshot_jax.train("protonet", data, ways=3, steps=300, settings=QUICK)
+    untrained = fewshot_jax.train("protonet", data, ways=3, steps=1, workdir="short", settings=QUICK)
+    assert trained.model.config.model.backbone == "residual_mlp"
+    assert trained.result["accuracy"] > 85 > 60 > untrained.result["accuracy"]

@@ -24,7 +24,8 @@ _MAX_TITLE_CHARACTERS = 1_000_000
 
 
 def read_text(table: Path) -> str:
-    content = read_bytes(table)
+    if not (content := read_bytes(table)):
+        return ""
     readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1)
     # Valid UTF-8 beyond ASCII is no accident, even where another reading looks more like a language.
     text = min(readings, key=lambda each: each.encoding != "utf_8" or not each.multi_byte_usage, default=None)

@@ -46,7 +46,7 @@ class Standardisation(Encoding):
 
     @property
     def backbones(self) -> tuple[str, ...]:
-        return ("conv1d", "mlp") if self.length else ("mlp", "conv1d")
+        return ("conv1d", "mlp") if self.length else ("residual_mlp", "mlp", "conv1d")
 
     def encode(self, inputs: np.ndarray, what: str) -> np.ndarray:
         """[n, ...] in the data's own units -> [n, *shape]. A message calls them `what`."""

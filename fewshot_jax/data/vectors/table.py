@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,8 @@ _IDENTIFIER = re.compile(
     r"(?i:|index|row|fold|unnamed: \d+|(.*[ _-])?id"
     r"|(class|label|target|category)[ _-]?(no|number|index|code))|.*[a-z](ID|Id)"
 )
+# With separators, a sign, a currency or a percent mark, it is still meant as a number. A date is not.
+_NUMERIC = re.compile(r"(?!\d\d?\.\d\d?\.\d+$)[^\w\s]{0,2}\s?\d[\d\s.,'\u2019]*([eE][-+]?\d+)?\s?[^\w\s]?")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _MOST_NAMED = 8
 
@@ -55,10 +58,12 @@ class _Table(NamedTuple):
             values = np.array([_number(cell) for cell in cells])
         if (finite := np.isfinite(values)).all():
             return values
-        if 2 * finite.sum() <= sum(map(bool, cells)):
+        if 2 * sum(bool(_NUMERIC.fullmatch(cell)) for cell in cells) <= sum(map(bool, cells)):
             return None
         line, cell = self.lines[row := int(finite.argmin())], self.columns[at][row]
-        raise UserError(f"{self.path} line {line} has {cell!r} under {self.header[at]!r}: give a number.")
+        raise UserError(
+            f"{self.path} line {line} has {cell!r} under {self.header[at]!r}: give a plain number."
+        )
 
     def names(self, at: int) -> Sequence[str]:
         if "" in (cells := self.columns[at]):
@@ -66,6 +71,14 @@ class _Table(NamedTuple):
             raise UserError(
                 f"{self.path} line {line} has no {self.header[at]}; fill it in or delete the row."
             )
+        return [unicodedata.normalize("NFC", cell) for cell in cells]
+
+    def distinct_names(self, at: int) -> Sequence[str]:
+        """One class or group that was typed in two ways would become two."""
+        cells = self.names(at)
+        require_distinct_spellings(
+            {name: f"{self.path} line {line}" for name, line in zip(cells, self.lines, strict=True)}
+        )
         return cells
 
 
@@ -109,7 +122,8 @@ def read(path: Path, features: Sequence[str] = (), only_inputs: bool = False) ->
             "These columns of %s are not features: %s.", path.name, ", ".join(map(repr, unused[:_MOST_NAMED]))
         )
     labels, targets = _targets(table, roles)
-    groups, splits = (table.names(roles[role]) if role in roles else None for role in ("group", "split"))
+    groups = table.distinct_names(roles["group"]) if "group" in roles else None
+    splits = table.names(roles["split"]) if "split" in roles else None
     inputs = np.column_stack(list(found.values()))
     return Rows.of(
         path.name, inputs, labels=labels, targets=targets, groups=groups, splits=splits, headings=list(found)
@@ -120,7 +134,7 @@ def _targets(table: _Table, roles: dict[str, int]) -> tuple[Sequence[str] | None
     """The labels, or else the real targets. `target` may head either."""
     if (at := roles.get("label", roles.get("value"))) is None:
         return None, None
-    cells, word = table.names(at), delimited.word(table.header[at])
+    word = delimited.word(table.header[at])
     values = table.numbers(at) if word in ("target", "value") else None
     if word == "value" or (values is not None and (values % 1).any()):
         if values is None or "group" not in roles:
@@ -132,10 +146,7 @@ def _targets(table: _Table, roles: dict[str, int]) -> tuple[Sequence[str] | None
         raise UserError(
             f"{table.path} has whole numbers under `target`: head classes `label`, and amounts `value`."
         )
-    require_distinct_spellings(
-        {label: f"{table.path} line {line}" for label, line in zip(cells, table.lines, strict=True)}
-    )
-    return cells, None
+    return table.distinct_names(at), None
 
 
 def _read(path: Path, features: Sequence[str]) -> _Table:
@@ -191,6 +202,6 @@ def _role(heading: str) -> str | None:
 
 def _number(cell: str) -> float:
     try:
-        return float(cell)
+        return float(cell.replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return np.nan
