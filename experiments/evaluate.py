@@ -20,6 +20,8 @@ from fewshot_jax.runtime import tune_process
 from fewshot_jax.runtime.command import run
 from fewshot_jax.sweep import PREDICTORS as PREDICTOR_NAMES
 from fewshot_jax.sweep import Grid, results
+from fewshot_jax.targets import Classes
+from fewshot_jax.targets.base import require_kind
 from fewshot_jax.targets.reliability import Reliability, plot_reliability
 from fewshot_jax.workdir import Workdir
 
@@ -80,8 +82,8 @@ def main(argv: list[str]) -> None:
         for path in paths
         for checkpoint in CHECKPOINTS.value or ["best"]
     ]
-    if plot is not None and not all(model.target.has_ways for model in models):
-        raise UserError("Only classes have a reliability curve: leave out --plot, and see the run's fit.png.")
+    if plot is not None:
+        require_kind(models[0].target, (Classes,), "A reliability curve (--plot)")
     finished = []
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -85,7 +85,7 @@ def test_a_file_of_arrays_is_learned_in_any_units(tmp_path):
     model = Model.load(tmp_path / "run1024")
     before, after = sweep([model], Grid(steps=[0, 1], predictors=["linear", "nil"]))
     assert before["mse"] > 2 * after["mse"] == pytest.approx(2 * large["mse"], rel=1e-4)
-    with pytest.raises(UserError, match="predicts real values, and not classes"):
+    with pytest.raises(UserError, match="needs classes, and not real values"):
         FewShotClassifier(model).fit(np.zeros((2, 16, 16)), [0, 1])
 
 
@@ -128,6 +128,7 @@ def test_bad_arrays_are_refused(tmp_path, changes, message):
         (["maml.py", "data.name=sinusoid"], ":sinusoid preset"),
         (["maml.py:sinusoid", "data.test=omniglot"], "cannot be mixed"),
         (["maml.py:sinusoid", "augment.colour=True"], "augment.colour does not apply to rows"),
+        (["maml.py:sinusoid", "task.variable=True"], "task.variable needs classes"),
         (["maml.py:sinusoid", "task.shots=300"], "has 256 rows"),
     ],
 )

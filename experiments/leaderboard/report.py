@@ -75,7 +75,9 @@ def write_report(rows: list[Row], methods: Sequence[str], target: Target, folder
     times = "processor time" if {row["device"] for row in rows} == {"cpu"} else "wall time on an accelerator"
     parts = [
         "# Leaderboard",
-        _PROTOCOL.format(**first, shape=f"{first['ways']}-way " * target.has_ways + f"{first['shots']}-shot"),
+        _PROTOCOL.format(
+            **first, shape=f"{first['ways']}-way " * (rows[0]["ways"] > 1) + f"{first['shots']}-shot"
+        ),
         table(header, ([as_text(cell) for cell in each] for each in cells)),
         *([f"Missing: {as_text(', '.join(missing))}."] if missing else []),
         "Intervals are 95%, over tasks; they leave out how much another seed would differ. The distance from "

@@ -27,6 +27,7 @@ from fewshot_jax.learner import Embedding, Variables, convergence
 from fewshot_jax.learners.calibrated import Calibrated, HeldOut, Scaled
 from fewshot_jax.model import DEFAULT, Model
 from fewshot_jax.runtime.parallel import Parallel
+from fewshot_jax.targets.base import require_kind
 from fewshot_jax.task import Examples
 
 logger = logging.getLogger(__name__)
@@ -83,10 +84,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(model, Model):
             trust = [self.trust] if isinstance(self.trust, str) else self.trust
             model = Model.load(model, backbone=self.backbone, trust=[*trust, self.method or ""])
-        if not model.target.has_ways:
-            raise UserError(
-                f"{model.path} predicts {model.target.kind}, and not classes: choose another model."
-            )
+        require_kind(model.target, Calibrated.targets, f"A classifier on {model.path}")
         items = (reader := reader_for(model.encoding)).items(X)
         classes, targets = support.encode_labels(one_per_example(y, "labels", len(items)))
         names = [reader.name(item, index) for index, item in enumerate(items)]

@@ -15,6 +15,7 @@ from fewshot_jax.nets import Backbone, conv1d, conv4, hub, mlp, residual_mlp, re
 from fewshot_jax.nets.own import from_file
 from fewshot_jax.runtime.user_code import names_code
 from fewshot_jax.targets import Target
+from fewshot_jax.targets.base import require_kind
 
 _BY_WIDTH = {"resnet12": resnet12, "conv1d": conv1d, "mlp": mlp, "residual_mlp": residual_mlp}
 BACKBONES = ("conv4", *_BY_WIDTH)  # Those that are trained from scratch.
@@ -75,6 +76,7 @@ def build_backbone(config: ConfigDict) -> Backbone:
 
 def build_shape(config: ConfigDict, target: Target) -> EpisodeShape:
     task = config.task
-    if task.variable and target.has_ways:
+    if task.variable:
+        require_kind(target, Variable.targets, "task.variable")
         return Variable(task.min_ways, task.max_ways, task.max_support, task.max_queries)
     return fixed_shape(target, task.ways, task.shots, task.queries, task.label_noise)

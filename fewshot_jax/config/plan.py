@@ -19,6 +19,7 @@ from fewshot_jax.learner import Learner
 from fewshot_jax.methods import Composed, WholeClassification
 from fewshot_jax.nets import Backbone, hub
 from fewshot_jax.runtime.parallel import Parallel
+from fewshot_jax.targets.base import require_kind
 from fewshot_jax.training import Schedule, Trainer
 from fewshot_jax.training.optimizer import LearningRate, Optimizer
 
@@ -71,8 +72,10 @@ class Plan(NamedTuple):
         learner.require_target(wanted.target)
         shape, by_classes = build_shape(config, wanted.target), train.objective == "classes"
         has_first_stage = bool(pretrain.steps) and not pretrain.workdir
-        if (by_classes or has_first_stage) and not (isinstance(learner, Composed) and wanted.target.has_ways):
-            raise UserError("Whole classification needs classes, and a method with a backbone and a head.")
+        if by_classes or has_first_stage:
+            require_kind(wanted.target, Pairs.targets, "Whole classification")
+            if not isinstance(learner, Composed):
+                raise UserError("Whole classification needs a method with a backbone and a head.")
         if isinstance(learner, Composed):
             _require_trained_parts(config, learner)
         return cls(

@@ -16,6 +16,7 @@ import numpy as np
 from fewshot_jax.data.dataset import SPLITS, Dataset, Split
 from fewshot_jax.data.sampling import EpisodeShape, Pool
 from fewshot_jax.errors import UserError, require_choice
+from fewshot_jax.targets.base import require_kind
 from fewshot_jax.task import Examples, Task
 
 logger = logging.getLogger(__name__)
@@ -37,10 +38,7 @@ class Episodes:
         require_choice("split", split, SPLITS)
         self.datasets = [datasets] if isinstance(datasets, Dataset) else list(datasets)
         self.split, self.shape, (self.encoding, self.target) = split, shape, self.datasets[0].format
-        if shape.has_ways != self.target.has_ways:
-            raise UserError(
-                f"{type(shape).__name__} episodes do not suit targets that are {self.target.kind}."
-            )
+        require_kind(self.target, shape.targets, f"The episode shape {type(shape).__name__}")
         self._stream = SPLITS.index(split)
         self._splits = [_usable(dataset, split, shape) for dataset in self.datasets]
         self._first_rows = np.cumsum([0, *(part.class_sizes.sum() for part in self._splits)])

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from fewshot_jax.errors import UserError
-from fewshot_jax.targets import Target
+from fewshot_jax.targets import Classes, Reals, Target
 from fewshot_jax.task import Examples, Task
 
 MAX_WAYS, MAX_EXAMPLES = 2000, 20_000  # In one episode.
@@ -49,14 +49,14 @@ def draw_distinct(key: jax.Array, population: jax.Array, count: int) -> jax.Arra
 class EpisodeShape(abc.ABC):
     """How many classes and examples episodes have."""
 
-    has_ways: ClassVar[bool] = True  # As the target's.
+    targets: ClassVar[tuple[type[Target], ...]] = (Classes,)  # The kinds that it can draw.
+    sizes: ClassVar[tuple[str, ...]] = ("ways", "shots", "queries")
     within_group: ClassVar[bool] = True  # Whether its classes share a group, where the data has groups.
     within_family: ClassVar[bool] = False
 
     def columns(self) -> dict[str, Any]:
         """What a row of results says of it."""
-        fields = ("ways", "shots", "queries") if self.has_ways else ("shots", "queries")
-        return {name: getattr(self, name, "variable") for name in fields}
+        return {name: getattr(self, name, "variable") for name in self.sizes}
 
     @property
     @abc.abstractmethod
@@ -121,7 +121,8 @@ class Fixed(EpisodeShape):
 class Points(EpisodeShape):
     """Episodes of `shots` support examples and `queries` queries from one group, without classes."""
 
-    has_ways = within_group = False  # Each class is a whole group.
+    targets, sizes = (Reals,), ("shots", "queries")
+    within_group = False  # Each class is a whole group.
     shots: int = 5
     queries: int = 10
     label_noise: float = 0
@@ -169,10 +170,10 @@ class Pairs(EpisodeShape):
 
 
 def fixed_shape(target: Target, ways: int, shots: int, queries: int, label_noise: float = 0) -> EpisodeShape:
-    """Episodes of one size that suit the target."""
-    return (
-        Fixed(ways, shots, queries, label_noise) if target.has_ways else Points(shots, queries, label_noise)
-    )
+    """Episodes of one size, of the kind that draws such targets."""
+    [kind] = (each for each in (Fixed, Points) if isinstance(target, each.targets))
+    sizes = {"ways": ways, "shots": shots, "queries": queries}
+    return kind(**{name: sizes[name] for name in kind.sizes}, label_noise=label_noise)
 
 
 def _require_room(ways: int, examples: int) -> None:

@@ -1,7 +1,7 @@
 """Rescales a learner's logits, from its support set alone, so that confidence matches accuracy."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from fewshot_jax.heads.prototypes import unit
 from fewshot_jax.learner import Embedding, Learner, Variables, Wrapper
 from fewshot_jax.learners.composed import Composed
+from fewshot_jax.targets import Classes
 from fewshot_jax.task import Examples
 
 # Held-out predictions may cost this many input values times passes. Past it, examples share folds.
@@ -66,6 +67,7 @@ class Scaled(NamedTuple):
 class Calibrated(Wrapper[Learner]):
     """It changes no label. The scale follows `prior`, or is 1, until held-out examples correct it."""
 
+    targets: ClassVar = (Classes,)  # The kinds whose outputs are logits.
     prior: TemperaturePrior | None = None
 
     def adapt(self, variables: Variables, support: Examples, key: jax.Array) -> Scaled:

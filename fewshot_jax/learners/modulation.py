@@ -131,5 +131,4 @@ def _affine_layers(body: Weights) -> list[tuple[Path, Path]]:
 
 def _features(outputs: jax.Array, support: Examples) -> jax.Array:
     pooled = outputs.reshape(len(outputs), -1, outputs.shape[-1]).mean(axis=1)
-    # An episode numbers its classes anew, so those labels say nothing.
-    return pooled if support.target.has_ways else jnp.concatenate([pooled, support.targets], axis=-1)
+    return jnp.concatenate([pooled, support.target.as_context(support)], axis=-1)

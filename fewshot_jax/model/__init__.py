@@ -31,6 +31,7 @@ from fewshot_jax.nets.vit import ViT
 from fewshot_jax.nets.weights import select
 from fewshot_jax.runtime import user_code
 from fewshot_jax.targets import Classes, Target
+from fewshot_jax.targets.base import require_kind
 from fewshot_jax.task import Examples, Task
 from fewshot_jax.workdir import Workdir, shipped_names
 from fewshot_jax.workdir.formats import format_record, read_format
@@ -217,8 +218,7 @@ class Model:
 
     def calibrated(self, tester: Learner) -> Calibrated:
         """The tester with calibrated confidences. A run's own head starts from its trained scale."""
-        if not self.target.has_ways:
-            raise UserError(f"Predictions of {self.target.kind} have no confidence to calibrate.")
+        require_kind(self.target, Calibrated.targets, "Calibration")
         if self.method is None and tester.predictor_name == self.learner.predictor_name:
             return Calibrated(tester)
         is_transformer = self.network is not None and isinstance(self.network.architecture, ViT)

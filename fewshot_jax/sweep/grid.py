@@ -13,6 +13,7 @@ from fewshot_jax.config.build import build_shape
 from fewshot_jax.data import native_size, sources
 from fewshot_jax.data.sampling import EpisodeShape, fixed_shape
 from fewshot_jax.errors import UserError, require_choice
+from fewshot_jax.learners.calibrated import Calibrated
 from fewshot_jax.model import Model
 from fewshot_jax.runtime.user_code import trusted
 from fewshot_jax.sweep.planner import Planner, Result, Test
@@ -72,9 +73,8 @@ def _tests(model: Model, first: ConfigDict, grid: Grid, skipped: dict[str, None]
     config.update_from_flattened_dict({key: first[key] for key in _SHARED_KEYS})
     tasks = config.eval.tasks if grid.tasks is None else grid.tasks
     seed = config.seed if grid.seed is None else grid.seed
-    calibrate = (
-        model.method is not None and model.target.has_ways if grid.calibrate is None else grid.calibrate
-    )
+    is_untrained = model.method is not None and isinstance(model.target, Calibrated.targets)
+    calibrate = is_untrained if grid.calibrate is None else grid.calibrate
     own = sources.parse_names(config.data.test or config.data.name)
     if not (names := grid.datasets or [trusted(name, model.trust, "dataset") for name in own]):
         raise UserError(f"{model.path} has no dataset of its own: name some with --datasets.")
@@ -94,7 +94,7 @@ def _tests(model: Model, first: ConfigDict, grid: Grid, skipped: dict[str, None]
 
 def _shapes(model: Model, config: ConfigDict, grid: Grid) -> list[EpisodeShape]:
     task, target = config.task, model.target
-    if grid.ways and not target.has_ways:
+    if grid.ways and "ways" not in build_shape(config, target).sizes:
         raise UserError(f"Episodes of {target.kind} have no ways: leave those out.")
     if not (grid.ways or grid.shots or grid.queries is not None):
         return [build_shape(config, target)]

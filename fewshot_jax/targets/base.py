@@ -50,7 +50,6 @@ class Target(abc.ABC):
     """A kind of target. A new kind of task is a subclass, and a head that accepts it."""
 
     kind: ClassVar[str]  # Its name in records and messages.
-    has_ways: ClassVar[bool]  # Whether an episode draws several classes and numbers them anew.
     preset: ClassVar[str] = ""  # The configs' preset that suits it.
     headline: ClassVar[str]  # The figure that results lead with.
     title: ClassVar[str]  # That figure's heading in reports.
@@ -101,6 +100,10 @@ class Target(abc.ABC):
     def as_vectors(self, examples: "Examples") -> jax.Array:
         """[n, width]: what a linear map's outputs should be."""
 
+    def as_context(self, examples: "Examples") -> jax.Array:
+        """[n, width]: what the targets tell a network that reads the support set."""
+        return self.as_vectors(examples)
+
     def present(self, support: "Examples") -> jax.Array | None:
         """bool [ways]: the logits that this support set allows, or None to rule out nothing."""
         return None
@@ -122,4 +125,4 @@ def require_kind(target: Target, accepted: tuple[type[Target], ...], who: str) -
     """Raises the reason if the target is of none of the `accepted` kinds."""
     if not isinstance(target, accepted):
         kinds = " or ".join(each.kind for each in accepted)
-        raise UserError(f"{who} needs {kinds}, and not {target.kind}: choose another method or other data.")
+        raise UserError(f"{who} needs {kinds}, and not {target.kind}.")

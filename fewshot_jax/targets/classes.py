@@ -23,7 +23,7 @@ _DIGITS = {"accuracy": 2, "ci95": 2, "nll": 4, "ece": 4}
 class Classes(Target):
     """Targets are int [n], from 0 to below the examples' `ways`. Outputs are logits [n, ways]."""
 
-    kind, has_ways, headline, title = "classes", True, "accuracy", "Accuracy, %"
+    kind, headline, title = "classes", "accuracy", "Accuracy, %"
     formats: ClassVar = {"accuracy": ".2f", "ci95": ".2f", "nll": ".3f", "ece": ".3f"}
 
     def losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
@@ -57,6 +57,9 @@ class Classes(Target):
 
     def as_vectors(self, examples: "Examples") -> jax.Array:
         return examples.membership.astype(examples.inputs.dtype)
+
+    def as_context(self, examples: "Examples") -> jax.Array:
+        return self.as_vectors(examples)[:, :0]  # Each episode numbers its classes anew.
 
     def present(self, support: "Examples") -> jax.Array | None:
         return None if support.mask is None else support.present

@@ -27,7 +27,7 @@ class Reals(Target):
             error converts back exactly.
     """
 
-    kind, has_ways, preset, headline, title = "real values", False, "sinusoid", "mse", "MSE"
+    kind, preset, headline, title = "real values", "sinusoid", "mse", "MSE"
     formats: ClassVar = {"mse": ".4g", "ci95": ".2g", "nll": ".3f", "coverage": ".1f"}
     mean: Sequence[float] = (0.0,)
     scale: float = 1.0

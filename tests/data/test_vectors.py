@@ -163,3 +163,13 @@ def test_rows_to_label_may_have_an_empty_label_column(tmp_path):
     reader = reader_for(load_dataset(table(tmp_path / "rows.csv")).encoding)
     (tmp_path / "new.csv").write_text("c,label,b,a\n3,,2,1\n")
     assert np.array(reader.unlabelled(tmp_path / "new.csv").items).tolist() == [[1, 2, 3]]
+
+
+def test_copies_of_a_signal_never_meet_in_an_episode_or_a_test():
+    signals = np.random.default_rng(0).normal(size=(len(LABELS), 16, 1))
+    once = from_features(signals, LABELS, groups=GROUPS)
+    twice = from_features(np.tile(signals, (2, 1, 1)), np.tile(LABELS, 2), groups=np.tile(GROUPS, 2))
+    assert twice.fingerprint == once.fingerprint
+    renamed = from_features(signals, LABELS, groups=GROUPS + 100, splits=["test"] * len(GROUPS))
+    left = unseen(renamed, "test", Seen.of([once])).groups("test")
+    assert {int(group) - 100 for group in left} == set(map(int, once.groups("test")))

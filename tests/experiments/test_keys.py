@@ -44,7 +44,6 @@ def network(tmp_path_factory):
         "meta_qda.py pretrain.workdir=runs/first train.backbone_rate=0.1",
         "npmaml.py method.inner_loss=cross_entropy method.pairs=sum",
         "maml.py:sinusoid task.ways=3",
-        "maml.py:sinusoid task.variable=True",
         "protonet.py task.variable=True task.label_noise=0.5",
         "cnp.py model.filters=8",
     ],

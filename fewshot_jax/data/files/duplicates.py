@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fewshot_jax.data.dataset import SPLITS
 from fewshot_jax.data.files.entries import Item
+from fewshot_jax.errors import UserError
 
 Pair = tuple[Item, Item]
 
@@ -43,3 +44,22 @@ def describe(pairs: Sequence[Pair], noun: str, where: str, outcome: str) -> list
     more = "; ..." if len(pairs) > 3 else ""
     line = f"{len(pairs):,} duplicate {noun}(s), identical to one {where}, {outcome}: {examples}{more}"
     return [line] if pairs else []
+
+
+def without_copies(
+    items: Sequence[Item], split_of: Mapping[str, str], noun: str
+) -> tuple[list[Item], list[str]]:
+    """The items but for copies in a later split or in the same class, and notices for the user."""
+    found = find_duplicates(items, split_of)
+    notices = describe(found.across_splits, noun, "in another split", "left out")
+    notices += describe(found.within_class, noun, "in the same class", "left out")
+    notices += describe(found.across_classes, noun, "in another class", "kept; check the labels")
+    left_out = {id(copy) for _, copy in found.across_splits + found.within_class}
+    kept = [item for item in items if id(item) not in left_out]
+    if emptied := split_of.keys() - {item.label for item in kept}:
+        original, copy = next(pair for pair in found.across_splits if pair[1].label == min(emptied))
+        raise UserError(
+            f"Class {copy.label!r} holds only copies of other classes' {noun}s "
+            f"({copy.name} = {original.name}); remove it."
+        )
+    return kept, notices

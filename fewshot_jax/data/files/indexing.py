@@ -22,21 +22,8 @@ def index_entries(
     """Decodes every file once, so that a bad one is met before training and not after."""
     items = list(map_decoded(kind, kind.inspect, entries, f"Checking {name}"))
     split_of, notices = assign_splits(name, ((item.label, item.split) for item in items), for_testing)
-    found = duplicates.find_duplicates(items, split_of)
-    notices += duplicates.describe(found.across_splits, kind.noun, "in another split", "left out")
-    notices += duplicates.describe(found.within_class, kind.noun, "in the same class", "left out")
-    notices += duplicates.describe(
-        found.across_classes, kind.noun, "in another class", "kept; check the labels"
-    )
-    left_out = {id(copy) for _, copy in found.across_splits + found.within_class}
-    kept = [item for item in items if id(item) not in left_out]
-    if emptied := split_of.keys() - {item.label for item in kept}:
-        original, copy = next(pair for pair in found.across_splits if pair[1].label == min(emptied))
-        raise UserError(
-            f"Class {copy.label!r} holds only copies of other classes' {kind.noun}s "
-            f"({copy.name} = {original.name}); remove it."
-        )
-    return build_index(kept, split_of, edition, notices)
+    kept, copies = duplicates.without_copies(items, split_of, kind.noun)
+    return build_index(kept, split_of, edition, notices + copies)
 
 
 def report(name: str, kind: FileKind, index: Index) -> None:

@@ -1,10 +1,11 @@
 """Datasets of feature vectors or signals, with classes or real targets, and perhaps with groups."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,8 @@ from numpy.typing import ArrayLike
 from fewshot_jax.data import columns
 from fewshot_jax.data.class_split import FEWEST_TO_SPLIT, assign_splits
 from fewshot_jax.data.dataset import SPLITS, Dataset, Format, Split
+from fewshot_jax.data.files import duplicates
+from fewshot_jax.data.files.entries import Item
 from fewshot_jax.data.vectors.standardisation import Standardisation, time_first
 from fewshot_jax.errors import UserError
 from fewshot_jax.targets import Classes, Reals
@@ -19,6 +22,7 @@ from fewshot_jax.targets import Classes, Reals
 logger = logging.getLogger(__name__)
 
 _MOST_NAMED = 12
+_DISTINCTIVE_VALUES = 8
 
 
 def from_features(
@@ -107,7 +111,7 @@ class Rows:
 
     def dataset(self, wanted: Format | None = None, for_testing: bool = False) -> Dataset:
         """In the `wanted` format, or in the one that standardises its training split."""
-        parts = self._split(for_testing)
+        parts, digests = self._split(for_testing)
         first = parts.get("train") or next(iter(parts.values()))
         encoding, target = wanted or (
             Standardisation.of(first.inputs, self.headings),
@@ -130,6 +134,7 @@ class Rows:
             encoding,
             target,
             missing_split_remedy="give some of its rows that split",
+            digests=digests,
             reopen=self.dataset,
         )
 
@@ -151,8 +156,8 @@ class Rows:
             )
         return target.encode(values)
 
-    def _split(self, for_testing: bool) -> dict[str, Split]:
-        """A class is a label, a group, or a label within a group."""
+    def _split(self, for_testing: bool) -> tuple[dict[str, Split], dict[str, np.ndarray]]:
+        """The splits, and their rows' digests. A class is a label, a group, or a label within a group."""
         keys = [each for each in (self.groups, self.labels) if each is not None]
         given = set(zip(keys[0], self.splits, strict=True))
         if (
@@ -166,15 +171,18 @@ class Rows:
                 "row's patient or device in a column headed `group`, or an array named `groups`."
             )
         split_of, notices = assign_splits(self.name, given, for_testing, self.groups is not None)
-        for notice in notices:
-            logger.warning("%s", notice)
+        class_of = list(zip(*keys, strict=True))
+        kept, copies = self._without_copies(class_of, split_of)
+        for notice in notices + copies:
+            self._say(notice)
         members: dict[tuple[str, ...], list[int]] = {}
-        for row, key in enumerate(zip(*keys, strict=True)):
-            members.setdefault(key, []).append(row)
-        parts = {}
+        for row in kept:
+            members.setdefault(class_of[row], []).append(row)
+        parts, digests = {}, dict[str, np.ndarray]()
         for split in SPLITS:
             if classes := sorted(key for key in members if split_of[key[0]] == split):
                 rows = np.concatenate([members[key] for key in classes])
+                digests |= {} if self._digests is None else {split: np.take(self._digests, rows)}
                 parts[split] = Split(
                     self.inputs[rows],
                     tuple(map("/".join, classes)),
@@ -182,7 +190,33 @@ class Rows:
                     targets=None if self.targets is None else self.targets[rows],
                     groups=() if self.groups is None else tuple(key[0] for key in classes),
                 )
-        return parts
+        return parts, digests
+
+    def _without_copies(
+        self, class_of: list[tuple[str, ...]], split_of: dict[str, str]
+    ) -> tuple[Sequence[int], list[str]]:
+        if self._digests is None:
+            return range(len(class_of)), []
+        rows = {
+            Item(f"{self.name}[{row}]", "/".join(key), None, digest, 0): row
+            for row, (key, digest) in enumerate(zip(class_of, self._digests, strict=True))
+        }
+        homes = {"/".join(key): split_of[key[0]] for key in set(class_of)}
+        kept, notices = duplicates.without_copies(list(rows), homes, "row")
+        return [rows[item] for item in kept], notices
+
+    @functools.cached_property
+    def _digests(self) -> list[int] | None:
+        """What identifies each labelled row, unless rows are so plain that two may be equal by chance."""
+        sample = self.inputs[:: max(1, len(self.inputs) // 100)]
+        if self.labels is None or np.median([len(np.unique(row)) for row in sample]) < _DISTINCTIVE_VALUES:
+            return None
+        hashes = (hashlib.sha256(np.float32(row).tobytes()).digest() for row in time_first(self.inputs))
+        return [int.from_bytes(each[:8]) >> 1 for each in hashes]
+
+    @functools.cached_property
+    def _say(self) -> Callable[[str], None]:
+        return functools.cache(functools.partial(logger.warning, "%s"))
 
 
 def headings_of(inputs: object) -> list[str]:
