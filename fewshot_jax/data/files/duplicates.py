@@ -22,7 +22,10 @@ class Duplicates(NamedTuple):
 def find_duplicates(items: Sequence[Item], split_of: Mapping[str, str]) -> Duplicates:
     counts = collections.Counter(item.digest for item in items)
     repeated = [item for item in items if counts[item.digest] > 1]
-    repeated.sort(key=lambda item: (SPLITS.index(split_of[item.label]), item.label, item.name))
+    # Shorter names come first, so that row 20 precedes row 100, and `a.png` precedes `a copy.png`.
+    repeated.sort(
+        key=lambda item: (SPLITS.index(split_of[item.label]), item.label, len(item.name), item.name)
+    )
     found = Duplicates([], [], [])
     first: dict[int, Item] = {}
     first_in_class: dict[tuple[int, str], Item] = {}
