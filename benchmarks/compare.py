@@ -1,12 +1,6 @@
 """Times one case on every side, each in its own process, taking turns."""
 
 import contextlib
-import dataclasses
-import json
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,55 +9,17 @@ import numpy as np
 
 from benchmarks.cases import CASES, Case
 from benchmarks.protocol import TUNED_FORMS
+from benchmarks.worker import Worker
 from fewshot_jax.errors import UserError
 
-KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36), "MALLOC_ARENA_MAX": "1"}
-_SECONDS_PER_TURN = 0.5
 _HOPELESS = 1.4  # A tuned form this much slower than the best gets no more turns.
 # Rounding flips a few ReLUs and pooling winners, and each inner step magnifies that.
 _LOSS_TOLERANCE, _GRADIENT_TOLERANCE = {"cpu": 5e-3, "gpu": 2e-2}, 0.1  # A GPU rounds to TF32.
 
 
-class _Worker:
-    def __init__(self, case: Case, form: str, folder: Path) -> None:
-        module = "benchmarks.jax_side" if form == "jax" else "benchmarks.torch_side"
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}  # Compile from cold.
-        environment |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # The sides share one GPU.
-        environment |= KEEP_HEAP if form in (*TUNED_FORMS["cpu"], "float64") else {}
-        command = [sys.executable, "-m", module, json.dumps(dataclasses.asdict(case)), form, str(folder)]
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
-        )
-        self.device = ""
-        self.seconds: list[float] = []
-        self.found: dict[str, np.ndarray] = {}
-        self._file = folder / f"{form}.npz"
-
-    def await_built(self) -> None:
-        if not self.device:
-            self._read()
-
-    def await_warm(self) -> None:
-        if not self.found:
-            self.await_built()
-            self.first_seconds = self._read()[0]
-            self.found = dict(np.load(self._file))
-
-    def take_turn(self) -> None:
-        print(_SECONDS_PER_TURN, file=self.process.stdin, flush=True)
-        self.seconds += self._read()
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
-
-    def _read(self) -> list[float]:
-        assert self.process.stdout is not None
-        if not (line := self.process.stdout.readline()):
-            raise RuntimeError(f"{self.process.args!r} failed.")
-        reply = json.loads(line)
-        self.peak_mib, self.device = reply["peak_mib"], reply["device"]
-        return reply["seconds"]
+def _worker(case: Case, form: str, folder: Path) -> Worker:
+    module = "benchmarks.jax_side" if form == "jax" else "benchmarks.torch_side"
+    return Worker(module, case, form, folder, keeps_heap=form in (*TUNED_FORMS["cpu"], "float64"))
 
 
 def disagreement(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> dict[str, float]:
@@ -85,7 +41,7 @@ def _applies(form: str, case: Case, device: str) -> bool:
     return True
 
 
-def _check(case: Case, workers: dict[str, _Worker], folder: Path) -> dict[str, float]:
+def _check(case: Case, workers: dict[str, Worker], folder: Path) -> dict[str, float]:
     """Raises unless all forms compute what JAX does. Returns the differences from stock PyTorch."""
     if len(devices := {worker.device for worker in workers.values()}) > 1:
         raise UserError(
@@ -96,7 +52,7 @@ def _check(case: Case, workers: dict[str, _Worker], folder: Path) -> dict[str, f
     agree = all(each["loss"] < _LOSS_TOLERANCE[workers["jax"].device] for each in differences.values())
     if max(each.get("gradient", 0) for each in differences.values()) > _GRADIENT_TOLERANCE:
         # Either float32 cannot do better here, or a side is wrong. float64 tells which.
-        exact = _Worker(case, "float64", folder)
+        exact = _worker(case, "float64", folder)
         exact.await_warm()
         exact.process.communicate()
         errors = {
@@ -114,7 +70,7 @@ class Comparison(contextlib.ExitStack):
 
     def __init__(self, case: Case) -> None:
         super().__init__()
-        self.case, self.workers = case, dict[str, _Worker]()
+        self.case, self.workers = case, dict[str, Worker]()
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
 
     @property
@@ -149,8 +105,8 @@ class Comparison(contextlib.ExitStack):
             row[f"{form}_peak_mib"] = round(worker.peak_mib)
         return row | differences
 
-    def _start(self, form: str, together: bool) -> _Worker:
-        worker = self.workers[form] = _Worker(self.case, form, self._folder)
+    def _start(self, form: str, together: bool) -> Worker:
+        worker = self.workers[form] = _worker(self.case, form, self._folder)
         self.callback(worker.process.communicate)
         if not together:
             worker.await_warm()

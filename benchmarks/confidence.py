@@ -8,6 +8,7 @@ import collections
 from absl import flags
 
 from benchmarks import choose_default, features
+from fewshot_jax.classifier.embedder import Embedder
 from fewshot_jax.data.files import folders
 from fewshot_jax.data.images.reading import IMAGES
 from fewshot_jax.data.sampling import Fixed
@@ -32,7 +33,7 @@ def main(argv: list[str]) -> None:
         files = collections.defaultdict(list)
         for entry in folders.folder_source(folder, IMAGES).entries():
             files[entry.label].append(entry.read())
-        dataset = features.as_dataset(folder.name, "test", files, features.embedder(model))
+        dataset = features.as_dataset(folder.name, "test", files, Embedder.of(model))
         shapes = {str(shots): Fixed(min(_MOST_WAYS, len(files)), shots, _QUERIES) for shots in _SHOTS}
         rows += choose_default.compare({"default": default}, [dataset], "test", _TASKS, shapes)
     choose_default.report("confidence", rows)

@@ -38,13 +38,8 @@ def sample_files(sample: Sample) -> dict[str, list[Content]]:
     return {name: [content for _, content in files[: sample.images]] for name, files in ordered.items()}
 
 
-def embedder(model: Model) -> Embedder:
-    embedding, _ = model.learner.split_embedding() or (None, None)
-    return Embedder(embedding, model.variables, model.preprocessing)
-
-
 def embedded(sample: Sample, model: Model) -> Dataset:
-    return sampled(sample, embedder(model))
+    return sampled(sample, Embedder.of(model))
 
 
 def sampled(sample: Sample, embedder: Embedder) -> Dataset:

@@ -18,7 +18,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 from tabulate import tabulate
 
-from benchmarks.compare import KEEP_HEAP
+from benchmarks.worker import KEEP_HEAP
 from experiments.outputs import output_path, write_csv
 from fewshot_jax.model import DEFAULT
 from fewshot_jax.runtime.command import run

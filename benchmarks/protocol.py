@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Side(abc.ABC):
     platform: str  # cpu or gpu
 
     @abc.abstractmethod
-    def __init__(self, case: Case, form: str, shared: Path) -> None: ...
+    def __init__(self, case: Any, form: str, shared: Path) -> None: ...
 
     @abc.abstractmethod
     def first(self) -> Mapping[str, np.ndarray]:
@@ -48,9 +49,9 @@ class Side(abc.ABC):
         return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Linux counts KiB.
 
 
-def serve(side_type: type[Side]) -> None:
+def serve(side_type: type[Side], case_type: type = Case) -> None:
     """Reports when built and when warmed up, then works for as many seconds as each line of input asks."""
-    case, form, folder = Case(**json.loads(sys.argv[1])), sys.argv[2], Path(sys.argv[3])
+    case, form, folder = case_type(**json.loads(sys.argv[1])), sys.argv[2], Path(sys.argv[3])
     side = side_type(case, form, folder / "shared.npz")
     _reply(side, [])
     started = time.perf_counter()

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import safetensors.numpy
+import tokenizers
 
 from tests.data.samples import encode
 
@@ -38,6 +39,16 @@ def tiny_dinov2(folder, seed=0):
         {name: np.float32(x) for name, x in tensors.items()}, folder / "model.safetensors"
     )
     return folder
+
+
+def write_tokenizer(folder):
+    words = ["[unknown]", "[end]", "a", "photo", "of", "red", "green", "blue"]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: index for index, word in enumerate(words)}, "[unknown]")
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("$A [end]", None, [("[end]", 1)])
+    tokenizer.save(str(folder / "tokenizer.json"))
 
 
 COLOURS = {"red": (200, 50, 50), "green": (50, 200, 50), "blue": (50, 50, 200)}

@@ -2,11 +2,11 @@
 
 import functools
 import hashlib
+import itertools
 import math
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -15,13 +15,13 @@ from fewshot_jax.classifier.cache import EmbeddingCache
 from fewshot_jax.data import Encoding
 from fewshot_jax.data.loading import reader_for
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation.batched import Batched
+from fewshot_jax.evaluation.batched import THREADS, Batched
 from fewshot_jax.learner import Embedding, Variables
-from fewshot_jax.runtime.parallel import Parallel
+from fewshot_jax.model import Model
+from fewshot_jax.nets.precision import in_precision
 
-_WINDOW = 96  # Inputs in memory at once. It is a multiple of the usual batches.
+_WINDOW = 128  # Inputs that are read together. It is a multiple of the usual batches.
 _LARGEST_CACHED = 2**14  # Values per input. The inputs of a block that adapts would soon fill a disk.
-_THREADS = min(8, os.cpu_count() or 1)
 
 Embedded = np.ndarray | UserError  # The error says why the input cannot be read.
 
@@ -31,12 +31,15 @@ class Embedder:
 
     def __init__(self, embedding: Embedding | None, variables: Variables, encoding: Encoding) -> None:
         self.reader = reader_for(encoding)
-        self._embed: Batched | None = None
-        if embedding is None:
-            return
-        # The head is left out so that all heads share one cache.
-        body = variables | {"params": {k: v for k, v in variables["params"].items() if k != "head"}}
-        self._embed = Batched(embedding, body, Parallel.create(), encoding)
+        self._embed = embedding and Batched(embedding, variables, encoding=encoding)
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        """For the part of the model's learner that runs once per input, in the model's precision."""
+        learner = model.learner.for_testing().inductive()
+        embedding, _ = learner.split_embedding() or (None, None)
+        variables = in_precision(learner.embedding_variables(model.variables), model.precision)
+        return cls(embedding, variables, model.encoding)
 
     @functools.cached_property
     def _cache(self) -> EmbeddingCache | None:
@@ -56,14 +59,17 @@ class Embedder:
         """Yields the items' embeddings in order, some at a time."""
         cache, unit = self._cache if use_cache else None, f" {self.reader.encoding.kind}"
         progress = tqdm(desc=description, total=len(items), unit=unit, leave=False, disable=None)
-        with progress, ThreadPoolExecutor(_THREADS) as pool:
-            for start in range(0, len(items), _WINDOW):
+        with progress, ThreadPoolExecutor(THREADS) as pool:
+
+            def begin(start: int) -> Iterator[tuple[bytes | None, Embedded]]:
                 window = items[start : start + _WINDOW]
                 names = [self.reader.name(item, start + index) for index, item in enumerate(window)]
-                yield self._finish(
-                    list(pool.map(functools.partial(self._prepare, cache), window, names)), cache
-                )
-                progress.update(len(window))
+                return pool.map(functools.partial(self._prepare, cache), window, names)
+
+            # Each window is read while the one before it is embedded.
+            for window, _ in itertools.pairwise(map(begin, range(0, len(items) + _WINDOW, _WINDOW))):
+                yield (finished := self._finish(list(window), cache))
+                progress.update(len(finished))
 
     def all(self, items: Sequence[Any], description: str, use_cache: bool) -> np.ndarray:
         """The embeddings, stacked. An unreadable item is an error."""

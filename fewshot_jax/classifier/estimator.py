@@ -26,7 +26,6 @@ from fewshot_jax.evaluation.batched import Batched
 from fewshot_jax.learner import Embedding, Variables, convergence
 from fewshot_jax.learners.calibrated import Calibrated, HeldOut, Scaled
 from fewshot_jax.model import DEFAULT, Model
-from fewshot_jax.runtime.parallel import Parallel
 from fewshot_jax.targets.base import require_kind
 from fewshot_jax.task import Examples
 
@@ -94,7 +93,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         model = dataclasses.replace(model, encoding=encoding).using(self.method)
         model = support.suited(model, items, targets, len(classes))
         embedding, learner = _stages(model)
-        embedder = Embedder(embedding, model.variables, encoding)
+        embedder = Embedder.of(model)
 
         inputs = embedder.all(items, "Examples", self.cache)
         rows = support.without_copies(inputs, targets)
@@ -230,9 +229,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         embedding, learner = _stages(model)
         self._model, self._adapted, self.classes_ = model, adapted, classes
-        self._embedder = embedder or Embedder(embedding, model.variables, model.encoding)
+        self._embedder = embedder or Embedder.of(model)
         encoding = None if embedding else model.encoding
-        self._probabilities = Batched(_Probabilities(learner), adapted, Parallel.create(), encoding)
+        self._probabilities = Batched(_Probabilities(learner), adapted, encoding=encoding)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -12,54 +14,64 @@ from fewshot_jax.data.encoding import Encoding
 from fewshot_jax.runtime.parallel import Parallel
 
 # The input values of one device's batch. A CPU is quickest while the activations stay in its cache.
-_CPU_VALUES, _ACCELERATOR_VALUES = 4 * 224 * 224 * 3, 64 * 224 * 224 * 3
+_CPU_VALUES, _ACCELERATOR_VALUES = 224 * 224 * 3, 64 * 224 * 224 * 3
 _MOST_INPUTS = 100
+THREADS = min(8, os.cpu_count() or 1)
 
 
 class Batched:
     """`function(state, inputs)` for any number of inputs, which are stored ones if there is an `encoding`.
 
     One compiled program serves them all, so an output does not depend on the number or order of the others.
+    Without `parallel`, it suits calls of any size: on a CPU, small batches run side by side on one device,
+    and a lone batch has all the cores to itself.
     """
 
     def __init__(
         self,
-        function: Callable[[Any, jax.Array], jax.Array],
+        function: Callable[[Any, jax.Array], Any],
         state: Any,
-        parallel: Parallel,
+        parallel: Parallel | None = None,
         encoding: Encoding | None = None,
     ) -> None:
-        self._function, self._state, self._parallel = function, parallel.replicate(state), parallel
-        self._encoding = encoding
+        is_cpu = jax.default_backend() == "cpu"
+        self._parallel = parallel or Parallel.create(devices=1 if is_cpu else None)
+        self._is_threaded = parallel is None and self._parallel.devices == 1
+        self._function, self._state, self._encoding = function, self._parallel.replicate(state), encoding
+        self._values = _CPU_VALUES * (1 if self._is_threaded else 4) if is_cpu else _ACCELERATOR_VALUES
 
-    def __call__(self, inputs: Any, take: Callable[[np.ndarray], Any] | None = None) -> np.ndarray:
-        """With `take`, the inputs are `take(inputs)`, fetched batch by batch."""
+    def __call__(self, inputs: Any, take: Callable[[np.ndarray], Any] | None = None) -> Any:
+        """The outputs, which may be a pytree. With `take`, the inputs are `take(inputs)`, batch by batch."""
         rows, take = (np.arange(len(inputs)), inputs.__getitem__) if take is None else (inputs, take)
-        outputs = [np.asarray(_run(*arguments)) for arguments in self._calls(rows, take)]
-        return np.concatenate(outputs)[: len(rows)]
+
+        def run(batch: np.ndarray) -> Any:
+            return jax.device_get(_run(*self._arguments(batch, take)))
+
+        first, *rest = self._batches(rows, take)
+        outputs = [run(first)]  # It compiles the program for the rest.
+        with ThreadPoolExecutor(THREADS) as pool:
+            outputs += (pool.map if self._is_threaded else map)(run, rest)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *outputs)
 
     def program(self, example: np.ndarray) -> jax.stages.Lowered:
         """What runs for inputs like `example`. Later calls reuse its tracing."""
-        return _run.lower(*next(self._calls(np.zeros(1, int), example[None].__getitem__)))
+        take = example[None].__getitem__
+        return _run.lower(*self._arguments(self._batches(np.zeros(1, int), take)[0], take))
 
     def fingerprint(self, program: jax.stages.Lowered) -> bytes:
         """Identifies what is computed: the program itself, and its state."""
         digest = hashlib.sha256(f"{jax.default_backend()} {program.as_text()}".encode())
         for array in jax.tree.leaves(self._state):
-            digest.update(np.ascontiguousarray(array).data)
+            digest.update(np.ravel(array).view(np.uint8).data)
         return digest.digest()
 
-    def _calls(self, rows: np.ndarray, take: Callable[[np.ndarray], Any]) -> Iterator[tuple[Any, ...]]:
-        budget = _CPU_VALUES if jax.default_backend() == "cpu" else _ACCELERATOR_VALUES
-        size = self._parallel.devices * max(1, min(_MOST_INPUTS, budget // take(rows[:1]).size))
-        for batch in batches(rows, size):
-            yield (
-                self._function,
-                self._parallel,
-                self._encoding,
-                self._state,
-                self._parallel.share_out_inputs(batch, take),
-            )
+    def _batches(self, rows: np.ndarray, take: Callable[[np.ndarray], Any]) -> np.ndarray:
+        count = max(1, min(_MOST_INPUTS, self._values // take(rows[:1]).size))
+        return batches(rows, self._parallel.devices * count)
+
+    def _arguments(self, batch: np.ndarray, take: Callable[[np.ndarray], Any]) -> tuple[Any, ...]:
+        inputs = self._parallel.share_out_inputs(batch, take)
+        return self._function, self._parallel, self._encoding, self._state, inputs
 
 
 def batches(items: np.ndarray, size: int) -> np.ndarray:
@@ -69,13 +81,13 @@ def batches(items: np.ndarray, size: int) -> np.ndarray:
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _run(
-    function: Callable[..., jax.Array],
+    function: Callable[..., Any],
     parallel: Parallel,
     encoding: Encoding | None,
     state: Any,
     inputs: jax.Array,
-) -> jax.Array:
-    def on_device(state: Any, inputs: jax.Array) -> jax.Array:
+) -> Any:
+    def on_device(state: Any, inputs: jax.Array) -> Any:
         return parallel.gather(function(state, encoding.to_float(inputs) if encoding else inputs))
 
     return parallel.on_each_device(on_device)(state, inputs)

@@ -11,6 +11,7 @@ from fewshot_jax.heads.matching import Matching
 from fewshot_jax.heads.prototypes import CentredPrototypes, Cosine, LearnedCosine, Prototypes
 from fewshot_jax.heads.relation import Relation
 from fewshot_jax.heads.scatter import BayesianQDA, Mahalanobis, Subspaces
+from fewshot_jax.heads.selected import Selected
 from fewshot_jax.heads.svm import SVM
 from fewshot_jax.heads.transport import EarthMover
 from fewshot_jax.heads.tunable import Aligned, Directions, FromDirections
@@ -31,6 +32,7 @@ UNTRAINED: dict[str, Head] = {
         Mahalanobis(),
         BayesianQDA(),
         GaussianProcess(),
+        Selected(),
     )
 }
 
@@ -60,6 +62,7 @@ __all__ = [
     "Prototypes",
     "Relation",
     "Ridge",
+    "Selected",
     "SetAdapted",
     "SharedVector",
     "ShrinkageLDA",

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from fewshot_jax.heads.prototypes import unit
+from fewshot_jax.heads.selected import log_likelihood
 from fewshot_jax.learner import Embedding, Learner, Variables, Wrapper
 from fewshot_jax.learners.composed import Composed
 from fewshot_jax.targets import Classes
@@ -15,7 +16,7 @@ from fewshot_jax.task import Examples
 # Held-out predictions may cost this many input values times passes. Past it, examples share folds.
 _BUDGET = 50_000_000
 _FEWEST_FOLDS = 3
-_MISLABELLED = 0.05  # The share of support labels that may be wrong without making all answers timid.
+_MOST_JUDGED = 2000  # So many held-out examples fix one factor well enough.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,10 +66,15 @@ class Scaled(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Calibrated(Wrapper[Learner]):
-    """It changes no label. The scale follows `prior`, or is 1, until held-out examples correct it."""
+    """It changes no label. The scale follows `prior`, or is 1, until held-out examples correct it.
+
+    Attributes:
+        regions: How many of the backbone's last values describe the parts of an input.
+    """
 
     targets: ClassVar = (Classes,)  # The kinds whose outputs are logits.
     prior: TemperaturePrior | None = None
+    regions: int = 0
 
     def adapt(self, variables: Variables, support: Examples, key: jax.Array) -> Scaled:
         return self.adapt_and_judge(variables, support, key)[0]
@@ -99,12 +105,15 @@ class Calibrated(Wrapper[Learner]):
         adapted = self.learner.adapt(variables, support, key)
         if self.prior is None:
             return Scaled(adapted, jnp.ones(()))
-        assert isinstance(self.learner, Composed)
-        features = self.learner.features(adapted, support.inputs, support.mask)
+        features = self.features(adapted, support.inputs, support.mask)
         logits = self.learner.predict(adapted, support.inputs, support.mask)
-        return Scaled(
-            adapted, self.prior.scale(support.with_inputs(features.reshape(len(logits), -1)), logits)
-        )
+        return Scaled(adapted, self.prior.scale(support.with_inputs(features), logits))
+
+    def features(self, adapted: Any, inputs: jax.Array, mask: jax.Array | None = None) -> jax.Array:
+        """[n, d]: what describes each input as a whole. Without a backbone, that is the input itself."""
+        if isinstance(self.learner, Composed):
+            inputs = self.learner.features(adapted, inputs, mask)
+        return inputs.reshape(inputs.shape[0], -1)[:, : -self.regions or None]
 
     def folds(self, support: Examples) -> int:
         """As many as there are examples, which leaves one out at a time, unless that is too slow."""
@@ -121,7 +130,7 @@ class Calibrated(Wrapper[Learner]):
         judge = dataclasses.replace(self, learner=self.learner.inductive())
 
         def predict_fold(rows: jax.Array) -> jax.Array:
-            held = judged & jnp.isin(jnp.arange(count), rows)
+            held = judged & jnp.zeros(count, bool).at[rows].set(True, mode="drop")
             scaled = judge.adapt_by_prior(
                 variables, dataclasses.replace(support, mask=support.kept & ~held), key
             )
@@ -141,13 +150,16 @@ def _correction(
     Its prior is log-normal about 1 if the features suit the classes. If they do not, its root is uniform from
     0 to 1, so that the evidence can bring confidence down to chance.
     """
-
-    def log_likelihood(log_factor: jax.Array) -> jax.Array:
-        own = jax.nn.softmax(logits * jnp.exp(log_factor)).sum(axis=1, where=support.membership)
-        return jnp.log((1 - _MISLABELLED) * own + _MISLABELLED / support.present.sum()).sum(where=judged)
-
+    sample = slice(None, None, -(-len(logits) // _MOST_JUDGED))
+    logits, own, judged, ways = (
+        logits[sample],
+        support.membership[sample],
+        judged[sample],
+        support.present.sum(),
+    )
     grid = jnp.arange(-150, 51) / 10
     suited = jax.nn.softmax(-jnp.square(grid / prior.width) / 2)
     unsuited = jax.nn.softmax(grid / 2, where=grid < 0)
     log_prior = jnp.log((1 - prior.unsuited) * suited + prior.unsuited * unsuited)
-    return jnp.exp(jax.nn.softmax(jax.lax.map(log_likelihood, grid) + log_prior) @ grid)
+    evidence = jax.lax.map(lambda log: log_likelihood(logits * jnp.exp(log), own, judged, ways), grid)
+    return jnp.exp(jax.nn.softmax(evidence + log_prior) @ grid)

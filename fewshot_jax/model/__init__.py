@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from fewshot_jax import heads
 from fewshot_jax.config import base_config, completed, compose
-from fewshot_jax.config.build import build_backbone, build_learner
+from fewshot_jax.config.build import build_learner
 from fewshot_jax.config.signature import SIGNATURE, agree, signature
 from fewshot_jax.data import Encoding, Format
 from fewshot_jax.data.leaks import Seen
@@ -24,7 +24,7 @@ from fewshot_jax.learner import Learner, Variables
 from fewshot_jax.learners import Composed
 from fewshot_jax.learners.calibrated import CONVOLUTIONAL_PRIOR, TRANSFORMER_PRIOR, Calibrated
 from fewshot_jax.methods import adapters
-from fewshot_jax.nets import hub
+from fewshot_jax.nets import Backbone, hub, precision
 from fewshot_jax.nets.hub.network import Pretrained
 from fewshot_jax.nets.norm import STATISTICS
 from fewshot_jax.nets.vit import ViT
@@ -39,6 +39,7 @@ from fewshot_jax.workdir.formats import format_record, read_format
 logger = logging.getLogger(__name__)
 
 DEFAULT = "facebook/dinov2-small"
+FEATURES = "features"  # The model without a network, for inputs that are features already.
 DEFAULT_METHOD = heads.ShrinkageLDA.name
 METHODS = (*heads.UNTRAINED, *adapters.METHODS)  # What any model's backbone can be used with.
 
@@ -53,6 +54,7 @@ class Model:
         method: One of `METHODS` or a `FILE.py:NAME`, in place of the config's.
         trust: The files that the user has named, and that it may run.
         is_fixed: Whether it comes from `with_fixed_backbone`.
+        precision: Of a frozen transformer's products, where it embeds inputs for a classifier.
     """
 
     path: Path
@@ -67,6 +69,7 @@ class Model:
     method: str | None = None
     trust: tuple[str, ...] = ()
     is_fixed: bool = False
+    precision: str = "float32"
 
     @classmethod
     def load(
@@ -114,27 +117,53 @@ class Model:
         else:
             config.model.backbone = user_code.trusted(config.model.backbone, trust, "backbone")
         config.method.name = user_code.trusted(config.method.name, trust, "method")
-        learner = build_learner(
-            config, network.backbone(config.model.blocks) if network else build_backbone(config)
-        )
+        body = Backbone.of() if config.model.backbone == FEATURES else None
+        learner = build_learner(config, network.backbone(config.model.blocks) if network else body)
         if (method := record.get("method")) and not record.get("modulated"):
             learner = dataclasses.replace(learner, modulation=None)
         model = cls(Path(), config, *read_format(record), learner, {}, 0, Seen(), network, trust=trust)
+        model = dataclasses.replace(model, precision=record.get("precision", model.precision))
         model = model.using(method and user_code.trusted(method, trust, "method"))
         return model.with_fixed_backbone({}) if record.get("fixed") else model
 
     @classmethod
+    def of_features(cls, encoding: Encoding) -> "Model":
+        """The model whose features are its inputs."""
+        return cls._untrained(FEATURES, encoding, Backbone.of(), {})
+
+    @classmethod
     def _pretrained(cls, name: str) -> "Model":
-        network, config = hub.describe(name), base_config("protonet")
-        config.update_from_flattened_dict({"model.backbone": name, "data.name": "", "task.queries": 15})
-        body = network.backbone(config.model.blocks, hub.Weights(name))
+        network, weights = hub.describe(name), hub.Weights(name)
+        body = network.backbone(weights=weights)
         assert body.weights is not None
-        variables: Variables = {"params": body.weights() | {"head": {}}, STATISTICS: {}}
-        learner = build_learner(config, dataclasses.replace(body, weights=None))
         encoding = encoding_from_record(network.encoding_record)
-        return cls(Path(name), config, encoding, Classes(), learner, variables, 0, Seen(), network).using(
-            DEFAULT_METHOD
-        )
+        return cls._untrained(name, encoding, network.backbone(), body.weights(), network)
+
+    @classmethod
+    def _untrained(
+        cls,
+        name: str,
+        encoding: Encoding,
+        body: Backbone,
+        params: Variables,
+        network: Pretrained | None = None,
+    ) -> "Model":
+        config = base_config("protonet")
+        config.update_from_flattened_dict({"model.backbone": name, "data.name": "", "task.queries": 15})
+        variables: Variables = {"params": params | {"head": {}}, STATISTICS: {}}
+        learner = build_learner(config, body)
+        model = cls(Path(name), config, encoding, Classes(), learner, variables, 0, Seen(), network)
+        return model.using(DEFAULT_METHOD)
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether it comes from a run, and so has a method of its own."""
+        return bool(self.config.data.name)
+
+    @property
+    def is_transformer(self) -> bool:
+        """Whether its backbone is a pretrained one."""
+        return self.network is not None and isinstance(self.network.architecture, ViT)
 
     @property
     def preprocessing(self) -> Any:
@@ -155,6 +184,7 @@ class Model:
             "network": self.network and self.network.to_json(),
             "method": self.method,
             "fixed": self.is_fixed,
+            "precision": self.precision,
             "modulated": getattr(self.learner, "modulation", None) is not None,
         }
 
@@ -164,12 +194,19 @@ class Model:
             return self
         if not isinstance(own := self.learner, Composed):
             raise UserError(f"{self.method_name} has no backbone for {method} to use: leave out the method.")
+        regions = self.network.region_values if self.network and method == heads.Selected.name else 0
+        body = (
+            self.network.backbone(self.config.model.blocks, regions=bool(regions))
+            if self.network
+            else own.backbone
+        )
         if method in heads.UNTRAINED:
-            learner = Composed(own.backbone, heads.UNTRAINED[method], norm=own.norm, mirror=own.mirror)
+            head = heads.Selected(regions) if regions else heads.UNTRAINED[method]
+            learner = Composed(body, head, norm=own.norm, mirror=own.mirror)
         else:
             if not user_code.names_code(method):
                 require_choice("method", method, METHODS)
-            learner = compose(method, own.backbone, own.norm, own.mirror)
+            learner = compose(method, body, own.norm, own.mirror)
         if user_code.names_code(method):
             method = user_code.absolute(method)
             self._require_no_new_params(learner, method)
@@ -181,6 +218,15 @@ class Model:
         return dataclasses.replace(
             self, learner=dataclasses.replace(learner, modulation=own.modulation), method=method
         )
+
+    def at(self, size: int | None = None, wanted: str = "float32") -> "Model":
+        """The same for pictures of another size, with a transformer's products in that precision."""
+        chosen = precision.chosen(wanted)
+        if wanted == "bfloat16" and not self.is_transformer:
+            raise UserError(f"{self.path} is not a pretrained transformer: leave out the precision.")
+        encoding, chosen = self.encoding.resized(size), chosen if self.is_transformer else "float32"
+        self.tester(2, encoding=encoding)
+        return dataclasses.replace(self, encoding=encoding, precision=chosen)
 
     def with_fixed_backbone(self, variables: Variables) -> "Model":
         """Only its head still depends on the support set. The backbone has these variables."""
@@ -196,7 +242,11 @@ class Model:
     ) -> Any:
         """The learner for `ways` classes of inputs in that encoding. Raises the reason if there is none."""
         changes = () if predictor is None and steps is None else (predictor, steps)
-        learner = self.learner.for_testing(*changes)
+        # The `auto` head reads more of a pretrained network than the others do.
+        swaps = (
+            self.network and predictor in heads.UNTRAINED and heads.Selected.name in (predictor, self.method)
+        )
+        learner = (self.using(predictor) if swaps else self).learner.for_testing(*changes)
         learner.require_target(self.target)
         learner.require_ways(self.variables, ways)
         if encoding and encoding.shape != self.encoding.shape:
@@ -221,8 +271,8 @@ class Model:
         require_kind(self.target, Calibrated.targets, "Calibration")
         if self.method is None and tester.predictor_name == self.learner.predictor_name:
             return Calibrated(tester)
-        is_transformer = self.network is not None and isinstance(self.network.architecture, ViT)
-        return Calibrated(tester, TRANSFORMER_PRIOR if is_transformer else CONVOLUTIONAL_PRIOR)
+        prior = TRANSFORMER_PRIOR if self.is_transformer else CONVOLUTIONAL_PRIOR
+        return Calibrated(tester, prior, getattr(getattr(tester, "head", None), "regions", 0))
 
     def __repr__(self) -> str:
         return f"Model({self.method_name}, {os.fspath(self.path)!r}, step {self.step:,})"

@@ -39,6 +39,9 @@ class ResNet:
     def leave(self, maps: jax.Array) -> jax.Array:
         return maps.mean(axis=(1, 2))
 
+    def maps(self, maps: jax.Array) -> jax.Array:
+        return maps
+
 
 class Layer(nn.Module):
     """A convolution, and a batch norm whose stored statistics are folded into its scale and shift."""

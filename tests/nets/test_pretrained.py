@@ -12,6 +12,8 @@ from sklearn.datasets import load_sample_image
 from fewshot_jax.data import Preprocessing
 from fewshot_jax.data.images.reading import preprocess
 from fewshot_jax.nets import hub
+from fewshot_jax.nets.hub.transformers import text_sizes, vision_tower
+from tests.networks import write_tokenizer
 from tests.toys import KEY
 
 torch = pytest.importorskip("torch")
@@ -20,13 +22,30 @@ transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.xdist_group("pytorch")
 
 VIT = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "patch_size": 8, "image_size": 56}
+TEXT = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 20}
+TEXT |= {
+    "vocab_size": 9,
+    "max_position_embeddings": 6,
+    "bos_token_id": 0,
+    "pad_token_id": 1,
+    "eos_token_id": 1,
+}
+TOWERS = {"vision_config": VIT | {"intermediate_size": 40}, "text_config": TEXT}
 RESNET = {"embedding_size": 16, "hidden_sizes": [16, 32], "depths": [1, 2]}
 PROCESSORS = {
     "dinov2": (transformers.BitImageProcessorPil, {"size": {"shortest_edge": 39}, "crop_size": 34}),
+    "dinov2_with_registers": (
+        transformers.BitImageProcessorPil,
+        {"size": {"shortest_edge": 39}, "crop_size": 34},
+    ),
     "vit": (transformers.ViTImageProcessorPil, {"size": 56}),
+    "siglip": (transformers.SiglipImageProcessorPil, {"size": {"height": 56, "width": 56}}),
+    "clip": (transformers.CLIPImageProcessorPil, {"size": {"shortest_edge": 56}, "crop_size": 56}),
     "resnet": (transformers.ConvNextImageProcessorPil, {"size": 34, "crop_pct": 0.9}),
 }
 REAL = ("facebook/dinov2-small", "google/vit-base-patch16-224", "microsoft/resnet-50")
+SIGLIP = "google/siglip-base-patch16-224"
+REAL += ("facebook/dinov2-with-registers-small", SIGLIP)
 REAL_TIMM = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")
 
 
@@ -46,7 +65,10 @@ def our_features(name):
 
 def their_features(model, processor):
     with torch.no_grad():
-        outputs = model.eval()(processor(photographs(), return_tensors="pt").pixel_values)
+        pixels = processor(photographs(), return_tensors="pt").pixel_values
+        if hasattr(model, "get_image_features"):
+            return model.eval().get_image_features(pixels).pooler_output.numpy()
+        outputs = model.eval()(pixels)
     is_resnet = model.config.model_type == "resnet"
     return (outputs.pooler_output.flatten(1) if is_resnet else outputs.last_hidden_state[:, 0]).numpy()
 
@@ -55,9 +77,9 @@ def timm_features(name):
     """timm's ResNet and its transform, from their definitions."""
     functional = torch.nn.functional
     weights = {
-        k: torch.tensor(v) for k, v in safetensors.numpy.load_file(hub._file(name, hub.WEIGHTS)).items()
+        k: torch.tensor(v) for k, v in safetensors.numpy.load_file(hub.path_of(name, hub.WEIGHTS)).items()
     }
-    options = json.loads(hub._file(name, "config.json").read_text())["pretrained_cfg"]
+    options = json.loads(hub.path_of(name, "config.json").read_text())["pretrained_cfg"]
     size = options["input_size"][-1]
     processor = transformers.BitImageProcessorPil(
         size={"shortest_edge": int(size / options["crop_pct"])},
@@ -94,23 +116,58 @@ def assert_same_features(name, expected):
     assert error.max() < 1e-4
 
 
-@pytest.mark.parametrize(
-    "config",
-    [
-        transformers.Dinov2Config(**VIT),
-        transformers.Dinov2Config(**VIT, use_swiglu_ffn=True),
-        transformers.ViTConfig(**VIT, intermediate_size=40),
-        transformers.ResNetConfig(**RESNET, layer_type="basic"),
-        transformers.ResNetConfig(**RESNET, layer_type="bottleneck"),
-    ],
-    ids=["dinov2", "dinov2-giant", "vit", "resnet-basic", "resnet-bottleneck"],
-)
-def test_small_random_networks_match(tmp_path, config):
+def randomised(config):
     torch.manual_seed(0)
     model = transformers.AutoModel.from_config(config)
     for name, tensor in model.state_dict().items():
         if tensor.is_floating_point():
             tensor.uniform_(0.5, 1.5) if name.endswith("running_var") else tensor.normal_(0.03, 0.3)
+    return model.eval()
+
+
+def assert_same_captions(name, model, texts, ids):
+    captions = hub.Captions(str(name))
+    assert captions.ids(texts).tolist() == ids
+    found = jax.jit(captions.tower.apply)({"params": captions.params}, np.array(ids))
+    with torch.no_grad():
+        expected = model.get_text_features(torch.tensor(ids)).pooler_output.numpy()
+    assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected)
+    assert captions.scale == pytest.approx(model.logit_scale.exp().item(), rel=1e-5)
+
+
+TWO_TOWERS = {
+    "siglip": transformers.SiglipConfig(**TOWERS),
+    "clip": transformers.CLIPConfig(**TOWERS, projection_dim=10),
+}
+CONFIGS = TWO_TOWERS | {
+    "dinov2": transformers.Dinov2Config(**VIT),
+    "dinov2-giant": transformers.Dinov2Config(**VIT, use_swiglu_ffn=True),
+    "dinov2-registers": transformers.Dinov2WithRegistersConfig(**VIT),
+    "vit": transformers.ViTConfig(**VIT, intermediate_size=40),
+    "resnet-basic": transformers.ResNetConfig(**RESNET, layer_type="basic"),
+    "resnet-bottleneck": transformers.ResNetConfig(**RESNET, layer_type="bottleneck"),
+}
+
+
+@pytest.mark.parametrize("family", TWO_TOWERS)
+def test_small_random_text_towers_match(tmp_path, family):
+    (model := randomised(TWO_TOWERS[family])).save_pretrained(tmp_path)
+    write_tokenizer(tmp_path)
+    texts = ["red", "a photo of a green photo of"]
+    assert_same_captions(tmp_path, model, texts, [[5, 1, 1, 1, 1, 1], [2, 3, 4, 2, 6, 1]])
+
+
+@pytest.mark.parametrize(("family", "kind"), [("siglip", "SiglipConfig"), ("clip", "CLIPConfig")])
+def test_a_config_that_leaves_its_defaults_out_means_the_same(family, kind):
+    short, whole = {"model_type": family}, getattr(transformers, kind)().to_dict()
+    assert text_sizes(short) == text_sizes(whole)
+    processor = {"size": 224, "do_normalize": False}
+    assert vision_tower(short, processor).network == vision_tower(whole, processor).network
+
+
+@pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
+def test_small_random_networks_match(tmp_path, config):
+    model = randomised(config)
     kind, options = PROCESSORS[config.model_type]
     model.save_pretrained(tmp_path)
     kind(**options).save_pretrained(tmp_path)
@@ -142,3 +199,15 @@ def downloaded(request):
 @pytest.mark.slow
 def test_published_networks_match(downloaded):
     assert_same_features(*downloaded)
+
+
+@pytest.fixture(scope="module")
+def siglip():
+    hub.path_of(SIGLIP, "tokenizer.json")
+    return transformers.AutoModel.from_pretrained(SIGLIP)
+
+
+@pytest.mark.slow
+def test_the_published_text_tower_matches(siglip):
+    ids = [262, 266, 1304, 267, 262, 266, 2783]  # As SentencePiece gives them.
+    assert_same_captions(SIGLIP, siglip, ["A photo of a cat."], [ids + [1] * (64 - len(ids))])

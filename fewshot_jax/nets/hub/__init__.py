@@ -1,31 +1,30 @@
 """Opens pretrained networks, from the Hugging Face Hub or from a folder of the same files."""
 
+import contextlib
 import dataclasses
-import json
-import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets.backbone import Backbone, Tree
-from fewshot_jax.nets.hub import torch_layouts
+from fewshot_jax.nets.hub import resnets, transformers
+from fewshot_jax.nets.hub.files import WEIGHTS, UnknownModel, json_of, path_of, tensors_of
+from fewshot_jax.nets.hub.layouts import Layout, Unsupported
 from fewshot_jax.nets.hub.network import Pretrained
-from fewshot_jax.runtime.paths import user_path
+from fewshot_jax.nets.text_tower import TextTower
 
-WEIGHTS = "model.safetensors"
+__all__ = ["WEIGHTS", "Captions", "UnknownModel", "Weights", "describe", "holds_network", "pretrained"]
+
 _PROCESSOR = "preprocessor_config.json"
-# OWNER/MODEL[@REVISION]. A mistyped workdir is not sent to the Hub.
-_HUB_NAME = re.compile(r"(?!runs/)(\w[\w.-]*/[\w.-]+)(?:@(.+))?")
-
-
-class UnknownModel(UserError):
-    def __init__(self, name: str) -> None:
-        super().__init__(f"{name!r} is not a folder or a model on the Hugging Face Hub: check the name.")
+_FAMILIES = {
+    **dict.fromkeys(("vit", "dinov2", "dinov2_with_registers"), transformers.vit),
+    **dict.fromkeys(transformers.WITH_TEXT, transformers.vision_tower),
+    "resnet": resnets.from_transformers,
+}
+_SUPPORTED = "DINOv2, SigLIP, CLIP, Google's ViT, or ResNet-18 to ResNet-152"
 
 
 def pretrained(name: str, blocks: int = 1) -> Backbone:
@@ -47,73 +46,58 @@ class Weights:
     name: str
 
     def __call__(self) -> Tree:
-        path = _file(self.name, WEIGHTS)
+        layout = _layout(self.name)
+        with _explained(self.name), tensors_of(self.name) as tensors:
+            params = layout.convert(tensors)
+            tensors.require_body_used()
+        return jax.tree.map(np.ascontiguousarray, params)
+
+
+class Captions:
+    """The text tower and the tokeniser of a CLIP or SigLIP model.
+
+    Attributes:
+        scale: What the model multiplies a cosine by to give a logit.
+    """
+
+    def __init__(self, name: str) -> None:
+        import tokenizers  # Only here, as few models have a text tower.
+
+        with _explained(name):
+            self.tower = TextTower(transformers.text_sizes(json_of(name, "config.json")))
+        with tensors_of(name) as tensors:
+            self.params = transformers.text_params(self.tower.sizes, tensors)
+            self.scale = float(np.exp(tensors["logit_scale"].item()))
+        path, length = path_of(name, "tokenizer.json"), self.tower.sizes.length
         try:
-            tensors = {key: np.asarray(x, np.float32) for key, x in safetensors.numpy.load_file(path).items()}
-            return jax.tree.map(np.ascontiguousarray, _layout(self.name).params(tensors))
-        except torch_layouts.Unsupported as what:
-            raise _unsupported(self.name, what) from None
-        except (safetensors.SafetensorError, OSError) as error:
-            raise UserError(f"{path} is damaged ({error}): delete it, and fetch it again.") from error
-        except KeyError as error:
-            raise UserError(f"{path} has no tensor {error}: it does not fit its config.json.") from error
+            self._tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # The library raises no narrower kind.
+            raise UserError(f"{path} cannot be read ({error}): restore it.") from error
+        self._tokenizer.no_padding()
+        self._tokenizer.encode_special_tokens = True  # A name that spells one is only text.
+        self._tokenizer.enable_truncation(length)
+        self._tokenizer.enable_padding(pad_id=self._tokenizer.encode("").ids[-1], length=length)
+
+    def ids(self, texts: list[str]) -> np.ndarray:
+        """int [texts, length]"""
+        return np.array([self._tokenizer.encode(text).ids for text in texts], np.int32)
 
 
-def _unsupported(name: str, what: torch_layouts.Unsupported) -> UserError:
-    return UserError(f"{name} is {what}: choose {torch_layouts.SUPPORTED}.")
+def _layout(name: str) -> Layout:
+    config = json_of(name, "config.json")
+    with _explained(name):
+        if config.get("architecture") in resnets.TIMM_DEPTHS:
+            return resnets.from_timm(config)
+        if (kind := config.get("model_type")) not in _FAMILIES:
+            raise Unsupported(f"a {kind or config.get('architecture') or 'unknown'} model")
+        return _FAMILIES[kind](config, json_of(name, _PROCESSOR))
 
 
-def _layout(name: str) -> torch_layouts.Layout:
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
     try:
-        return torch_layouts.read_layout(_json(name, "config.json"), lambda: _json(name, _PROCESSOR))
-    except torch_layouts.Unsupported as what:
-        raise _unsupported(name, what) from None
+        yield
+    except Unsupported as what:
+        raise UserError(f"{name} is {what}: choose {_SUPPORTED}.") from None
     except KeyError as error:
         raise UserError(f"The config of {name} lacks {error}: restore its original files.") from error
-
-
-def _json(name: str, file: str) -> Any:
-    path = _file(name, file)
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path} cannot be read ({error}): restore it.") from error
-
-
-def _file(name: str, file: str) -> Path:
-    """A folder's file, or the Hub's. What has been downloaded once is used without asking the Hub again."""
-    if (folder := user_path(name)).is_dir():
-        if not (folder / file).is_file():
-            raise UserError(
-                f"{folder} has no {file}: give a folder of weights as the Hugging Face Hub has them."
-            )
-        return folder / file
-
-    if not (match := _HUB_NAME.fullmatch(name)):
-        raise UnknownModel(name)
-    repository, revision = match.groups()
-    import huggingface_hub as hub  # Only here, as it is slow to import.
-    from huggingface_hub import errors
-
-    verbosity = hub.logging.get_verbosity()
-    hub.logging.set_verbosity_error()  # Without a network it would warn of each of its retries.
-    try:
-        if isinstance(cached := hub.try_to_load_from_cache(repository, file, revision=revision), str):
-            return Path(cached)
-        # Unlike a download, this does not wait and try again when there is no network.
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision))
-        return Path(hub.hf_hub_download(repository, file, revision=revision))
-    except errors.GatedRepoError as error:
-        raise UserError(
-            f"{name} is gated: accept its terms on the Hub, and log in with `hf auth login`."
-        ) from error
-    except errors.RemoteEntryNotFoundError as error:
-        raise UserError(f"{name} has no {file} on the Hugging Face Hub: choose another model.") from error
-    except (errors.HFValidationError, errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
-        raise UnknownModel(name) from error
-    except (OSError, RuntimeError, errors.HTTPError) as error:
-        raise UserError(
-            f"Cannot download {name}: check the name and the network, or give a folder of its files."
-        ) from error
-    finally:
-        hub.logging.set_verbosity(verbosity)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets.backbone import Backbone, Tree
 from fewshot_jax.nets.resnet import ResNet
-from fewshot_jax.nets.vit import ViT
+from fewshot_jax.nets.vit import REGIONS, ViT
 
 _FAMILIES = {"ViT": ViT, "ResNet": ResNet}
 
@@ -27,31 +27,52 @@ class ImageInputs:
 
 @dataclasses.dataclass(frozen=True)
 class Pretrained:
-    """All that there is to a pretrained network but its weights. `hub` reads both."""
+    """All that there is to a pretrained network but its weights. `hub` reads both.
+
+    Attributes:
+        reads_text: Whether its publisher has a text tower for it.
+    """
 
     architecture: ViT | ResNet
     preprocessing: ImageInputs
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    reads_text: bool = False
 
     @property
     def encoding_record(self) -> dict[str, Any]:
         """The publisher's resizing, on the whole picture. Its crop would hide a subject at one side."""
         return {"kind": "images", "size": self.preprocessing.size, "resample": self.preprocessing.resample}
 
-    def backbone(self, blocks: int = 1, weights: Callable[[], Tree] | None = None) -> Backbone:
-        """The backbone whose last `blocks` blocks may change. It starts from `weights()`, if given."""
+    @property
+    def region_values(self) -> int:
+        """How many values describe the regions of a picture, where a backbone gives those."""
+        return REGIONS * self.architecture.width if isinstance(self.architecture, ViT) else 0
+
+    def backbone(
+        self, blocks: int = 1, weights: Callable[[], Tree] | None = None, regions: bool = False
+    ) -> Backbone:
+        """The backbone whose last `blocks` blocks may change. It starts from `weights()`, if given.
+
+        With `regions`, its features end in the `region_values` that enter its last block.
+        """
         depth = self.architecture.depth
         if not 1 <= blocks <= depth:
             raise UserError(f"model.blocks is {blocks}, but must be from 1 to this backbone's {depth}.")
         early, penult = (
             _Component(self, range(depth - blocks), True),
-            _Component(self, range(depth - blocks, depth), False),
+            _Component(self, range(depth - blocks, depth), False, regions),
         )
         divided = weights and _ByComponent(weights, early.blocks)
         return Backbone(
             (("early", early), ("penult", penult)), frozen=("early",), weights=divided, normalises=False
         )
+
+    def maps(self, blocks: int, params: Tree, images: jax.Array) -> jax.Array:
+        """The features [n, rows, columns, channels] after some of the blocks, given `Weights`' parameters."""
+        return self.architecture.maps(
+            _Component(self, range(blocks), True).apply({"params": params}, images, None)
+        )  # type: ignore[arg-type]
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"family": type(self.architecture).__name__}
@@ -63,7 +84,8 @@ class Pretrained:
             _FAMILIES[record["family"]](**fields),
             ImageInputs(*(record["preprocessing"][name] for name in ("size", "crop", "resample"))),
         )
-        return cls(architecture, preprocessing, tuple(record["mean"]), tuple(record["deviation"]))
+        statistics = tuple(record["mean"]), tuple(record["deviation"])
+        return cls(architecture, preprocessing, *statistics, record.get("reads_text", False))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +105,7 @@ class _Component(nn.Module):
     network: Pretrained
     blocks: range
     first: bool
+    regions: bool = False
 
     @nn.compact
     def __call__(self, inputs: jax.Array, mask: jax.Array | None) -> jax.Array:
@@ -90,5 +113,9 @@ class _Component(nn.Module):
         if self.first:
             inputs = architecture.enter((inputs - jnp.array(network.mean)) / jnp.array(network.deviation))
         for index in self.blocks:
-            inputs = architecture.block(index, name=f"block{index + 1}")(inputs)
-        return inputs if self.first else architecture.leave(inputs)
+            before, inputs = inputs, architecture.block(index, name=f"block{index + 1}")(inputs)
+        if self.first:
+            return inputs
+        if self.regions and isinstance(architecture, ViT):
+            return jnp.concatenate([architecture.leave(inputs), architecture.regions(before)], axis=1)
+        return architecture.leave(inputs)

@@ -1,0 +1,1 @@
+"""The classifier's speed, beside `transformers` on PyTorch and on ONNX Runtime."""
