@@ -3,6 +3,9 @@
   train        train a method and test it
   evaluate     test trained runs on other datasets, ways, shots and steps
   predict      label new inputs from a few examples of each class
+  score        test such a classifier on labelled data
+  detect       find defects, from examples of good parts only
+  export       write a saved classifier as ONNX
   prepare      prepare a benchmark dataset
   paper        reproduce the NP-MAML paper
   leaderboard  compare methods under one budget
@@ -22,6 +25,9 @@ _VERBS = {
     "train": "experiments.main:main",
     "evaluate": "experiments.evaluate:main",
     "predict": "experiments.predict:main",
+    "score": "experiments.score:main",
+    "detect": "experiments.detect:main",
+    "export": "experiments.export:main",
     "prepare": "data_prep.main:main",
     "paper": "experiments.paper.main:main",
     "leaderboard": "experiments.leaderboard.main:main",

@@ -21,6 +21,9 @@ class Kind(NamedTuple):
 ANY_TABLE = Kind(".csv", b"")
 LABELS = Kind(".csv", rb"\A(\xef\xbb\xbf)?path,label,confidence\b")
 SCORES = Kind(".csv", rb"\A(\xef\xbb\xbf)?method,predictor,test_steps,")
+CONFUSION = Kind(".csv", rb"\A(\xef\xbb\xbf)?class,inputs,recall,precision\b")
+ANOMALIES = Kind(".csv", rb"\A(\xef\xbb\xbf)?path,score,anomalous\b")
+ONNX = Kind(".onnx", rb"\x0bfewshot-jax")
 PLOT = Kind(".png", rb"Software\0fewshot-jax")
 CONTACT_SHEET = Kind(".html", rb"<title>Predictions for \d+ images</title>")
 CLASSIFIER = Kind(".safetensors", rb'"__metadata__":\{"fewshot_jax"')
@@ -81,7 +84,7 @@ def writing(output: Path, flag: str) -> Iterator[TextIO]:
 def write_csv(output: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     with writing(output, "--output") as file:
         writer = csv.writer(file)
-        writer.writerow(header)
+        writer.writerow(map(_as_text, header))
         writer.writerows(map(_as_text, row) for row in rows)
 
 

@@ -49,14 +49,14 @@ def test_held_out_labels_are_scikit_learns_leave_one_out():
 
 
 @pytest.mark.parametrize("too_sharp", [0.2, 5])
-def test_held_out_examples_recover_the_true_temperature_in_folds(monkeypatch, too_sharp):
-    monkeypatch.setattr(calibrated, "_BUDGET", 7 * 2000)
+def test_held_out_examples_recover_the_true_temperature_in_folds(too_sharp):
+    learner = Calibrated(NEAREST, budget=7 * 2000)
     targets = np.arange(1000) % 3
     points = 2 * np.eye(3, 2)[targets] + np.random.default_rng(0).normal(size=(1000, 2))
     # Bayes' logits are minus half the squared distances.
     support = Examples(points * np.sqrt(too_sharp / 2), targets, ways=3)
-    assert Calibrated(NEAREST).folds(support) == 7
-    scale = jax.jit(Calibrated(NEAREST).adapt)(NO_WEIGHTS, support, KEY).scale
+    assert learner.folds(support) == 7
+    scale = jax.jit(learner.adapt)(NO_WEIGHTS, support, KEY).scale
     assert 0.85 < scale * too_sharp < 1.4
 
 

@@ -4,9 +4,9 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -23,7 +23,16 @@ from fewshot_jax.nets.precision import in_precision
 _WINDOW = 128  # Inputs that are read together. It is a multiple of the usual batches.
 _LARGEST_CACHED = 2**14  # Values per input. The inputs of a block that adapts would soon fill a disk.
 
-Embedded = np.ndarray | UserError  # The error says why the input cannot be read.
+
+class Embedded(NamedTuple):
+    identity: str  # What the input's content is known by.
+    value: np.ndarray
+
+
+class _Prepared(NamedTuple):
+    digest: bytes
+    value: np.ndarray
+    is_embedded: bool
 
 
 class Embedder:
@@ -55,13 +64,15 @@ class Embedder:
             hashlib.sha256(reading + self._embed.fingerprint(program)).hexdigest()[:32], shape
         )
 
-    def windows(self, items: Sequence[Any], description: str, use_cache: bool) -> Iterator[list[Embedded]]:
-        """Yields the items' embeddings in order, some at a time."""
+    def windows(
+        self, items: Sequence[Any], description: str, use_cache: bool
+    ) -> Iterator[list[Embedded | UserError]]:
+        """Yields the items' embeddings in order, some at a time. An error says why one cannot be read."""
         cache, unit = self._cache if use_cache else None, f" {self.reader.encoding.kind}"
         progress = tqdm(desc=description, total=len(items), unit=unit, leave=False, disable=None)
         with progress, ThreadPoolExecutor(THREADS) as pool:
 
-            def begin(start: int) -> Iterator[tuple[bytes | None, Embedded]]:
+            def begin(start: int) -> Iterator[_Prepared | UserError]:
                 window = items[start : start + _WINDOW]
                 names = [self.reader.name(item, start + index) for index, item in enumerate(window)]
                 return pool.map(functools.partial(self._prepare, cache), window, names)
@@ -71,33 +82,51 @@ class Embedder:
                 yield (finished := self._finish(list(window), cache))
                 progress.update(len(finished))
 
-    def all(self, items: Sequence[Any], description: str, use_cache: bool) -> np.ndarray:
-        """The embeddings, stacked. An unreadable item is an error."""
-        return np.concatenate([stacked(window) for window in self.windows(items, description, use_cache)])
+    def each(self, items: Sequence[Any], description: str, use_cache: bool) -> Iterator[Embedded]:
+        """An unreadable item is an error."""
+        return readable(itertools.chain.from_iterable(self.windows(items, description, use_cache)))
 
-    def _prepare(self, cache: EmbeddingCache | None, item: Any, name: str) -> tuple[bytes | None, Embedded]:
-        """A key with the input that has yet to be embedded, or None with the result."""
+    def all(self, items: Sequence[Any], description: str, use_cache: bool) -> np.ndarray:
+        """The embeddings, stacked."""
+        return np.array([each.value for each in self.each(items, description, use_cache)])
+
+    def identity(self, item: Any) -> str:
+        """That of the item's embedding, without computing it. It is empty if the item cannot be read."""
         try:
-            key = self.reader.digest(content := self.reader.read(item, name))
-            if cache and (known := cache.get(key)) is not None:
-                return None, known
-            return key, self.reader.encode(content, name)
+            return _identity(self.reader.digest(self.reader.read(item, "")))
+        except UserError:
+            return ""
+
+    def _prepare(self, cache: EmbeddingCache | None, item: Any, name: str) -> _Prepared | UserError:
+        try:
+            digest = self.reader.digest(content := self.reader.read(item, name))
+            if cache and (known := cache.get(digest)) is not None:
+                return _Prepared(digest, known, True)
+            return _Prepared(digest, self.reader.encode(content, name), False)
         except UserError as error:
-            return None, error
+            return error
 
     def _finish(
-        self, prepared: list[tuple[bytes | None, Embedded]], cache: EmbeddingCache | None
-    ) -> list[Embedded]:
-        new = {key: array for key, array in prepared if key and isinstance(array, np.ndarray)}
+        self, prepared: list[_Prepared | UserError], cache: EmbeddingCache | None
+    ) -> list[Embedded | UserError]:
+        new = {x.digest: x.value for x in prepared if isinstance(x, _Prepared) and not x.is_embedded}
         if new and self._embed:
             new = dict(zip(new, self._embed(np.stack(list(new.values()))), strict=True))
             if cache:
                 cache.put(new)
-        return [new[key] if key else result for key, result in prepared]
+        return [
+            x if isinstance(x, UserError) else Embedded(_identity(x.digest), new.get(x.digest, x.value))
+            for x in prepared
+        ]
 
 
-def stacked(window: list[Embedded]) -> np.ndarray:
-    for each in window:
+def readable[Result](results: Iterable[Result | UserError]) -> Iterator[Result]:
+    """Raises the first error among the results."""
+    for each in results:
         if isinstance(each, UserError):
             raise each
-    return np.array(window)
+        yield each
+
+
+def _identity(digest: bytes) -> str:
+    return digest[:8].hex()

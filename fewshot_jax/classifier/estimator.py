@@ -1,51 +1,49 @@
 """The classifier, with scikit-learn's interface."""
 
-import dataclasses
-import functools
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fewshot_jax.classifier import saved, support
-from fewshot_jax.classifier.embedder import Embedder, stacked
-from fewshot_jax.classifier.review import review
-from fewshot_jax.data import Encoding
-from fewshot_jax.data.columns import one_per_example
+from fewshot_jax.classifier import labels, saved
+from fewshot_jax.classifier.asking import Questions
+from fewshot_jax.classifier.choice import open_model
+from fewshot_jax.classifier.embedder import readable
+from fewshot_jax.classifier.fitted import Answer, Fitted, Neighbour
+from fewshot_jax.classifier.names import captions_of
+from fewshot_jax.classifier.rule import Rule
 from fewshot_jax.data.encoding import Reader
-from fewshot_jax.data.loading import reader_for
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation.batched import Batched
-from fewshot_jax.learner import Embedding, Variables, convergence
-from fewshot_jax.learners.calibrated import Calibrated, HeldOut, Scaled
-from fewshot_jax.model import DEFAULT, Model
-from fewshot_jax.targets.base import require_kind
-from fewshot_jax.task import Examples
+from fewshot_jax.model import Model
 
 logger = logging.getLogger(__name__)
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
-    """Classifies inputs from a few examples of each class.
+    """Classifies inputs from a few examples of each class, or from the classes' names.
 
-    Inputs are of the model's kind: images as paths, PIL images or arrays, or else vectors or signals.
+    Inputs are images, as paths, PIL images or arrays, or else rows of features or signals.
 
     Args:
-        model: A Hugging Face name, a folder of weights, a shipped model, a workdir or a `Model`.
-        method: One of `model.METHODS`, or your own as `FILE.py:NAME`. By default a workdir uses its own, and
-            a pretrained network `lda`.
+        model: A Hugging Face name, a folder of weights, a shipped model, a workdir or a `Model`. By default
+            it is DINOv2-small, SigLIP if there are `classes`, and no network at all for a feature matrix.
+        method: One of `model.METHODS`, or your own as `FILE.py:NAME`. By default a workdir or a `Model` uses
+            its own, and any other model `auto`.
         threshold: `predict` gives `unlabelled` for an input whose confidence is below this.
         cache: Whether to keep embeddings on disk.
         backbone: The `FILE.py:NAME` of a workdir that was trained on your own module.
         unlabelled: By default "" among strings. Among numbers it is -1, or less than any class.
         trust: The files of a workdir's own method or backbone.
+        classes: The names of classes, which then need no examples, or a description for each label.
+        names: Whether a model that reads text takes the examples' labels for their classes' names.
+        unknown: Whether `predict` gives `unlabelled` for an input whose `novelty` is above its threshold.
+        size: The side that pictures are resized to, if not the model's own.
+        precision: Of a pretrained transformer: `float32`, `bfloat16`, or `auto` for the quicker one here.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
@@ -58,123 +56,131 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | Model = DEFAULT,
+        model: str | os.PathLike[str] | Model | None = None,
         method: str | None = None,
         threshold: float = 0.0,
         cache: bool = True,
         backbone: str | None = None,
         unlabelled: Any = "auto",
         trust: str | Sequence[str] = (),
+        *,
+        classes: Sequence[str] | Mapping[Any, str] | None = None,
+        names: bool = True,
+        unknown: bool = False,
+        size: int | None = None,
+        precision: str = "auto",
     ) -> None:
         self.model, self.method, self.backbone, self.trust = model, method, backbone, trust
-        self.threshold, self.unlabelled, self.cache = threshold, unlabelled, cache
+        self.threshold, self.unknown, self.unlabelled = threshold, unknown, unlabelled
+        self.classes, self.names = classes, names
+        self.size, self.precision, self.cache = size, precision, cache
 
     @property
     def reader(self) -> Reader:
         """What reads the fitted classifier's kind of input."""
-        check_is_fitted(self)
-        return self._embedder.reader
+        return self._fitted.reader
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
-        """Learns the classes of n inputs from their labels [n]."""
-        if not 0 <= self.threshold <= 1:
-            raise UserError(f"The threshold is {self.threshold}, but must be from 0 to 1.")
-        model = self.model
-        if not isinstance(model, Model):
-            trust = [self.trust] if isinstance(self.trust, str) else self.trust
-            model = Model.load(model, backbone=self.backbone, trust=[*trust, self.method or ""])
-        require_kind(model.target, Calibrated.targets, f"A classifier on {model.path}")
-        items = (reader := reader_for(model.encoding)).items(X)
-        classes, targets = support.encode_labels(one_per_example(y, "labels", len(items)))
-        names = [reader.name(item, index) for index, item in enumerate(items)]
-        encoding = reader.for_examples(
-            (reader.read(*each), each[1]) for each in zip(items, names, strict=True)
-        )
-        model = dataclasses.replace(model, encoding=encoding).using(self.method)
-        model = support.suited(model, items, targets, len(classes))
-        embedding, learner = _stages(model)
-        embedder = Embedder.of(model)
+    @property
+    def novelty_threshold_(self) -> float:
+        """The `novelty` that about 1 in 20 inputs of the known classes exceed."""
+        return self._fitted.novelty_threshold
 
-        inputs = embedder.all(items, "Examples", self.cache)
-        rows = support.without_copies(inputs, targets)
-        examples = Examples(inputs[rows], targets[rows], ways=len(classes))
-        adapted, held_out = jax.device_get(
-            _adapt(learner, None if embedding else encoding, model.variables, examples)
-        )
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(adapted)):
-            raise UserError("This model's steps diverge on these examples: use the lda method.")
-        if convergence(adapted).get("unconverged"):
-            logger.warning("This method's solver did not converge on these examples: prefer the lda method.")
-        self._keep(model, adapted, classes, embedder)
-        self._require_inductive(inputs[rows])
-        self._examples = dict(zip(self._identities(items), targets.tolist(), strict=True))
-        self.n_examples_, self.folds_ = len(rows), learner.folds(examples)
-        self.held_out_hits_, self.suspects_ = review(held_out, targets[rows], classes.tolist(), rows)
-        return self
+    def fit(self, X: Any = (), y: Any = ()) -> Self:
+        """Learns the classes of n inputs from their labels [n]. With `classes`, it needs neither.
+
+        For several labels to an input, give a set of them for each, or a matrix [n, classes] of 0 and 1.
+        """
+        self._rule.require_valid()
+        named, options = captions_of(self.classes), ("method", "size", "precision", "backbone", "trust")
+        model = open_model(self.model, X, has_names=bool(named), **{key: getattr(self, key) for key in options})
+        if multilabel := labels.are_several(y):
+            labels.require_every_column(y)
+        return self._learn(Fitted(model, multilabel, named, self.names), X, y)
+
+    def partial_fit(self, X: Any, y: Any, classes: ArrayLike | None = None) -> Self:
+        """Adds examples, of new classes too, without needing the earlier ones. `classes` is not needed.
+
+        An input that is an example already takes its new label.
+        """
+        return self._learn(self._fitted, X, y) if hasattr(self, "classes_") else self.fit(X, y)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest label of each input, [inputs]. With several labels, bool [inputs, classes]."""
+        marks = self._stacked([self._rule.marks(self._fitted, each) for each in self._answers(X)], bool)
+        if self._fitted.multilabel:
+            return marks
+        found = self.classes_[marks.argmax(axis=1)]
+        if not (self.threshold or self.unknown):
+            return found
+        unlabelled = labels.unused_label(self.classes_) if self.unlabelled == "auto" else self.unlabelled
+        is_text = {isinstance(each, str | bytes) for each in (unlabelled, self.classes_[0])}
+        found = found.astype(object) if len(is_text) > 1 else found
+        return np.where(marks.any(axis=1), found, np.array(unlabelled))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[inputs, classes]. An unreadable input is an error."""
-        return stacked(list(self.stream_proba(X))).reshape(-1, len(self.classes_))
+        return self._stacked([each.probabilities for each in self._answers(X)], np.float32)
 
     def stream_proba(self, X: Any) -> Iterator[np.ndarray | UserError]:
         """Yields each input's probabilities [classes] in turn, or the reason why it cannot be read."""
-        items = self.reader.items(X)
-        for window in self._embedder.windows(items, "Labelling", self.cache):
-            readable = [each for each in window if isinstance(each, np.ndarray)]
-            found = iter(self._probabilities(np.stack(readable)) if readable else ())
-            yield from (each if isinstance(each, UserError) else next(found) for each in window)
+        for each in self._fitted.answers(self.reader.items(X), self.cache):
+            yield each if isinstance(each, UserError) else each.probabilities
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The likeliest label of each input, [inputs]."""
+    def top_k(self, X: Any, k: int = 3) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest labels and their probabilities, each [inputs, k], the likeliest first."""
         probabilities = self.predict_proba(X)
-        labels = self.classes_[probabilities.argmax(axis=1)]
-        if not self.threshold:
-            return labels
-        unlabelled = support.unused_label(self.classes_) if self.unlabelled == "auto" else self.unlabelled
-        is_text = {isinstance(each, str | bytes) for each in (unlabelled, self.classes_[0])}
-        labels = labels.astype(object) if len(is_text) > 1 else labels
-        return np.where(probabilities.max(axis=1) < self.threshold, np.array(unlabelled), labels)
+        order = np.argsort(-probabilities, axis=1, stable=True)[:, : _positive(k)]
+        return self.classes_[order], np.take_along_axis(probabilities, order, axis=1)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The backbone's features, [inputs, width]."""
+        if not self._fitted.decision.has_features:
+            raise UserError(f"{self._fitted.model.method_name} has no backbone, and so no features.")
+        return np.array([each.features for each in self._answers(X)])
+
+    def nearest(self, X: Any, k: int = 3) -> list[list[Neighbour]]:
+        """For each input, the `row`, `name`, `label` and `distance` of its nearest examples, in order."""
+        return [self._fitted.nearest(each, _positive(k)) for each in self._answers(X)]
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """Each input's distance from the nearest class, [inputs]."""
+        self._rule._replace(unknown=True).require_valid(self._fitted)
+        return np.array([each.novelty for each in self._answers(X)])
+
+    def ask(self, X: Any, n: int = 10) -> list[int]:
+        """The places in `X` of the `n` inputs that are most worth labelling next. None is an example."""
+        questions = Questions(self._fitted, n)
+        for row, answer in enumerate(self._answers(X)):
+            questions.offer(row, answer)
+        return questions.chosen()
 
     def example_labels(self, X: Any) -> list[Any]:
         """For each input, its given label if it is one of the examples, and otherwise None."""
-        items = self.reader.items(X)
-        targets = map(self._examples.get, self._identities(items))
-        return [None if target is None else self.classes_.tolist()[target] for target in targets]
+        given = map(self._fitted.given.get, map(self._fitted.embedder.identity, self.reader.items(X)))
+        return [None if each is None else self._fitted.label(each) for each in given]
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy. Inputs that are examples count only if all are.
 
-        An input below the threshold is right only if its label is `unlabelled`.
+        An input without a label is right only if its own is `unlabelled`. With several labels, all must be.
         """
-        labels, y = self.predict(items := self.reader.items(X)), np.asarray(y)
-        if y.shape not in (labels.shape, (*labels.shape, 1)):
-            raise UserError(
-                f"The labels have shape {y.shape}: give one for each of the {len(labels)} inputs."
-            )
+        found = self.predict(items := self.reader.items(X))
+        if self._fitted.multilabel:
+            given = labels.per_example(y, len(items), True)
+            hits = [set(self.classes_[row].tolist()) == set(own) for row, own in zip(found, given, strict=True)]
+        elif (y := np.asarray(y)).shape in (found.shape, (*found.shape, 1)):
+            hits = found == y.ravel()
+        else:
+            raise UserError(f"The labels have shape {y.shape}: give one for each of the {len(found)} inputs.")
         counted = np.array([label is None for label in self.example_labels(items)], bool)
         if 0 < counted.sum() < len(counted):
             logger.warning("%d of the inputs are examples, and are left out of the score.", (~counted).sum())
         weights = (1 if sample_weight is None else np.asarray(sample_weight)) * (counted | ~counted.any())
-        return float(np.average(labels == y.ravel(), weights=weights))
+        return float(np.average(hits, weights=weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file that holds the backbone too, so it needs no example and no download."""
-        check_is_fitted(self)
-        classes = self.classes_.tolist()
-        are_bytes = isinstance(classes[0], bytes)
-        description = {
-            "classes": [each.decode("latin-1") for each in classes] if are_bytes else classes,
-            "classes_are_bytes": are_bytes,
-            "threshold": float(self.threshold),
-            "unlabelled": np.asarray(self.unlabelled).tolist(),
-            "examples": self.n_examples_,
-            "example_classes": self._examples,
-        }
-        saved.write(
-            path,
-            description | self._model.record(),
-            (_calibrated(self._model).embedding_variables(self._model.variables), self._adapted),
-        )
+        saved.save(path, self._fitted, self._rule)
 
     @classmethod
     def load(
@@ -185,86 +191,40 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         trust: str | Sequence[str] = (),
     ) -> Self:
         """Opens what `save` wrote, ready to predict. Without `cache`, it stores nothing of its queries."""
-        description, arrays = saved.read(path)
-        model, classes = Model.from_record(description, backbone, trust), np.array(description["classes"])
-        classes = np.strings.encode(classes, "latin-1") if description.get("classes_are_bytes") else classes
-        shapes = jax.eval_shape(functools.partial(_blank, model, description["examples"], len(classes)))
-        variables, adapted = saved.fill(shapes, arrays)
-        model = dataclasses.replace(model, path=Path(description["name"]), variables=variables)
-        self = cls(description["name"], model.method, description["threshold"], cache, backbone, trust=trust)
-        self.unlabelled, self._examples = (
-            description.get("unlabelled"),
-            description.get("example_classes", {}),
-        )
-        self._keep(model, adapted, classes)
-        self.n_examples_ = description["examples"]
+        fitted, rule = saved.load(path, backbone, trust)
+        self = cls(os.fspath(fitted.model.path), fitted.model.method, cache=cache, backbone=backbone, trust=trust)
+        self.set_params(**rule._asdict(), classes=dict(fitted.named) or None, names=fitted.uses_names)
+        return self._keep(fitted)
+
+    @property
+    def _fitted(self) -> Fitted:
+        check_is_fitted(self)
+        return self._core
+
+    @property
+    def _rule(self) -> Rule:
+        return Rule(self.threshold, self.unknown, self.unlabelled)
+
+    def _learn(self, earlier: Fitted, X: Any, y: Any) -> Self:
+        items = earlier.reader.items(X)
+        given = labels.per_example(y, len(items), earlier.multilabel)
+        self._rule.require_valid(fitted := earlier.learn(items, given, cache=self.cache))
+        self.held_out_hits_, suspects, self.folds_ = fitted.review
+        self.suspects_ = list(suspects)
+        return self._keep(fitted)
+
+    def _keep(self, fitted: Fitted) -> Self:
+        self._core, self.classes_, self.n_examples_ = fitted, fitted.classes, len(fitted.rows)
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Devices cannot be pickled, so what is placed on them is made again."""
-        return {
-            name: value for name, value in vars(self).items() if name not in ("_embedder", "_probabilities")
-        }
+    def _answers(self, X: Any) -> Iterator[Answer]:
+        return readable(self._fitted.answers(self.reader.items(X), self.cache))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if "_model" in state:
-            self._keep(self._model, self._adapted, self.classes_)
-
-    def _identities(self, items: Sequence[Any]) -> Iterator[str]:
-        """What each item's content is known by. It is empty for one that cannot be read."""
-        for item in items:
-            try:
-                yield self.reader.digest(self.reader.read(item, ""))[:8].hex()
-            except UserError:
-                yield ""
-
-    def _require_inductive(self, inputs: np.ndarray) -> None:
-        alone, among_others = self._probabilities(inputs[:1])[0], self._probabilities(inputs[[0, -1]])[0]
-        if not np.allclose(alone, among_others, atol=1e-4):
-            raise UserError("This model lets one input's label depend on the others: use the lda method.")
-
-    def _keep(
-        self, model: Model, adapted: Scaled, classes: np.ndarray, embedder: Embedder | None = None
-    ) -> None:
-        embedding, learner = _stages(model)
-        self._model, self._adapted, self.classes_ = model, adapted, classes
-        self._embedder = embedder or Embedder.of(model)
-        encoding = None if embedding else model.encoding
-        self._probabilities = Batched(_Probabilities(learner), adapted, encoding=encoding)
+    def _stacked(self, rows: list[np.ndarray], dtype: type) -> np.ndarray:
+        return np.array(rows, dtype).reshape(-1, len(self.classes_))
 
 
-@dataclasses.dataclass(frozen=True)
-class _Probabilities:
-    learner: Calibrated
-
-    def __call__(self, adapted: Scaled, inputs: jax.Array) -> jax.Array:
-        return jax.nn.softmax(self.learner.predict(adapted, inputs))
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _adapt(
-    learner: Calibrated, encoding: Encoding | None, variables: Variables, examples: Examples
-) -> tuple[Scaled, HeldOut | None]:
-    examples = examples.with_inputs(encoding.to_float(examples.inputs)) if encoding else examples
-    return learner.adapt_and_judge(variables, examples, jax.random.key(0))
-
-
-def _calibrated(model: Model) -> Calibrated:
-    """It is never transductive."""
-    return model.calibrated(model.learner.for_testing().inductive())
-
-
-def _stages(model: Model) -> tuple[Embedding | None, Calibrated]:
-    """What runs once per input, if anything can, and the learner that follows."""
-    return _calibrated(model).split_embedding() or (None, _calibrated(model))
-
-
-def _blank(model: Model, count: int, ways: int) -> tuple[Variables, Scaled]:
-    """What `save` stores, for its shapes."""
-    (embedding, learner), key, task = _stages(model), jax.random.key(0), model.blank_task(count, ways)
-    variables = model.learner.init(key, task)
-    examples = (
-        task.support.with_inputs(embedding(variables, task.support.inputs)) if embedding else task.support
-    )
-    return _calibrated(model).embedding_variables(variables), learner.adapt_by_prior(variables, examples, key)
+def _positive(k: int) -> int:
+    if k < 1:
+        raise UserError(f"k is {k}, but must be at least 1.")
+    return k

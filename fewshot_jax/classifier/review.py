@@ -1,9 +1,10 @@
 """What leaving support examples out says about them."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
+from scipy.special import softmax
 
 from fewshot_jax.learners.calibrated import HeldOut
 
@@ -20,16 +21,28 @@ class Suspect(NamedTuple):
     confidence: float
 
 
-def review(
-    held_out: HeldOut | None, targets: np.ndarray, classes: list[Any], given_rows: np.ndarray
-) -> tuple[np.ndarray, list[Suspect]]:
-    """Whether each example that could be judged got its own label, and the suspects, likeliest first.
-
-    `given_rows` are the examples' places in the user's list.
+class Review(NamedTuple):
     """
+    Attributes:
+        hits: For each example that could be judged, whether it got just its own labels.
+        suspects: The likeliest first.
+        folds: In how many turns the examples were left out.
+    """
+
+    hits: np.ndarray = np.zeros(0, bool)
+    suspects: Sequence[Suspect] = ()
+    folds: int = 0
+
+
+def review(
+    held_out: HeldOut | None, targets: np.ndarray, classes: list[Any], given_rows: np.ndarray, folds: int = 0
+) -> Review:
+    """`targets` are [n], or bool [n, ways]. `given_rows` are the examples' places in the user's list."""
     if held_out is None:
-        return np.zeros(0, bool), []
-    probabilities = np.asarray(jax.nn.softmax(held_out.logits))
+        return Review(folds=folds)
+    if targets.ndim == 2:
+        return Review(((held_out.logits > 0) == targets).all(axis=1)[held_out.judged], (), folds)
+    probabilities = softmax(held_out.logits, axis=1)
     own, likeliest = probabilities[np.arange(len(targets)), targets], probabilities.argmax(axis=1)
     rows = np.flatnonzero(held_out.judged & (own < _DOUBTED) & (probabilities.max(axis=1) > _PREFERRED))
     suspects = [
@@ -41,4 +54,4 @@ def review(
         )
         for row in rows[np.argsort(own[rows])].tolist()
     ]
-    return (likeliest == targets)[held_out.judged], suspects
+    return Review((likeliest == targets)[held_out.judged], suspects, folds)

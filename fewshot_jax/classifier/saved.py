@@ -1,36 +1,106 @@
 """A classifier's file: safetensors, with a JSON description in its header. Reading it runs no code."""
 
+import dataclasses
+import functools
 import json
 import os
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
 
+from fewshot_jax.classifier.decision import Decision, State
+from fewshot_jax.classifier.fitted import Fitted
+from fewshot_jax.classifier.names import Names
+from fewshot_jax.classifier.novelty import Novelty, Space
+from fewshot_jax.classifier.rule import Rule
+from fewshot_jax.classifier.support import Support
 from fewshot_jax.errors import UserError
+from fewshot_jax.learner import Variables
+from fewshot_jax.model import Model
 from fewshot_jax.runtime.paths import atomic, user_path
+from fewshot_jax.task import Examples
 from fewshot_jax.workdir.formats import FORMAT
 
 _KEY = "fewshot_jax"
+_PARTS: dict[str, Any] = {"names": Names, "space": Space, "novelty": Novelty}
 
 
-def write(path: str | os.PathLike[str], description: dict[str, Any], arrays: Any) -> None:
-    named = {
-        jax.tree_util.keystr(key): np.array(leaf, order="C")
-        for key, leaf in jax.tree.leaves_with_path(arrays)
+def save(path: str | os.PathLike[str], fitted: Fitted, rule: Rule) -> None:
+    classes, support, model = fitted.classes.tolist(), fitted.support, fitted.model
+    are_bytes, place = isinstance(classes[0], bytes), {label: index for index, label in enumerate(classes)}
+    description = model.record() | {
+        "classes": [each.decode("latin-1") for each in classes] if are_bytes else classes,
+        "classes_are_bytes": are_bytes,
+        "threshold": float(rule.threshold),
+        "unknown": bool(rule.unknown),
+        "unlabelled": np.asarray(rule.unlabelled).tolist(),
+        "multilabel": fitted.multilabel,
+        "uses_names": bool(fitted.uses_names),
+        "named": [(place[label], caption) for label, caption in fitted.named.items()],
+        "examples": len(fitted.rows),
+        "example_classes": [[place[label] for label in each] for each in support.labels],
+        "example_names": support.names,
+        "example_identities": support.identities,
     }
-    header = {_KEY: json.dumps({"format": FORMAT} | description)}
+    learned = _embedding_variables(model, model.variables), fitted.state.adapted
+    arrays = {jax.tree_util.keystr(key): leaf for key, leaf in jax.tree.leaves_with_path(learned)}
+    for name in _PARTS:
+        part = getattr(fitted.state, name)
+        arrays |= {f"{name}.{field}": array for field, array in (part._asdict() if part else {}).items()}
+    arrays |= {"embeddings": support.embeddings, "rows": fitted.rows, "points": fitted.points}
+    content = safetensors.numpy.save(
+        {name: np.array(array, order="C") for name, array in arrays.items() if array is not None},
+        {_KEY: json.dumps({"format": FORMAT} | description)},
+    )
     try:
         with atomic(user_path(path)) as partial:
-            partial.write_bytes(safetensors.numpy.save(named, header))
+            partial.write_bytes(content)
     except OSError as error:
         raise UserError(f"Cannot write {path} ({error.strerror}): choose another place.") from error
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The description, and the arrays by their paths."""
+def load(
+    path: str | os.PathLike[str], backbone: str | None = None, trust: str | Sequence[str] = ()
+) -> tuple[Fitted, Rule]:
+    description, arrays = _read(path)
+    model, classes = Model.from_record(description, backbone, trust), np.array(description["classes"])
+    classes = np.strings.encode(classes, "latin-1") if description.get("classes_are_bytes") else classes
+    labels, count, multilabel = classes.tolist(), description["examples"], description.get("multilabel", False)
+    ways = len(arrays.get("names.shown", classes))
+    variables, adapted = _fill(jax.eval_shape(functools.partial(_blank, model, multilabel, count, ways)), arrays)
+    variables = {"statistics": {}} | variables | {"params": {"head": {}} | variables.get("params", {})}
+    parts = {
+        name: kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
+        for name, kind in _PARTS.items()
+        if f"{name}.{kind._fields[0]}" in arrays
+    }
+    support = Support(
+        [tuple(labels[index] for index in each) for each in description.get("example_classes", ())],
+        description.get("example_names", ()),
+        description.get("example_identities", ()),
+        arrays.get("embeddings"),
+    )
+    fitted = Fitted(
+        dataclasses.replace(model, path=Path(description["name"]), variables=variables),
+        multilabel,
+        {labels[index]: caption for index, caption in description.get("named", ())},
+        description.get("uses_names", False),
+        support,
+        classes,
+        State(adapted, **parts),
+        arrays.get("rows", np.arange(count)),
+        arrays.get("points"),
+    )
+    return fitted, Rule(description["threshold"], description.get("unknown", False), description.get("unlabelled"))
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     try:
         with safetensors.safe_open(user_path(path), "numpy") as file:
             description = json.loads((file.metadata() or {})[_KEY])
@@ -43,9 +113,26 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nda
     raise UserError(f"{path} was written by a newer fewshot-jax: upgrade to open it.")
 
 
-def fill(shapes: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The tree that `write` stored, given its shapes."""
+def _embedding_variables(model: Model, variables: Variables) -> Variables:
+    return model.learner.for_testing().inductive().embedding_variables(variables)
 
+
+def _blank(model: Model, multilabel: bool, count: int, ways: int) -> tuple[Variables, Any]:
+    """The variables and the adapted learner that `save` stores, for their shapes."""
+    decision, key = Decision.of(model, multilabel), jax.random.key(0)
+    variables = model.learner.init(key, task := model.blank_task(count or 2, ways or 2))
+    examples, adapted = task.support, None
+    if decision.embedding:
+        examples = examples.with_inputs(decision.embedding(variables, examples.inputs))
+    if multilabel:
+        marked = Examples(examples.inputs, jnp.zeros((count, ways), bool), ways=ways)
+        adapted = decision.learner.adapt(variables, marked, key)
+    elif count:
+        adapted = decision.calibrated.adapt_by_prior(variables, examples, key)
+    return _embedding_variables(model, variables), adapted
+
+
+def _fill(shapes: Any, arrays: dict[str, np.ndarray]) -> Any:
     def stored(key: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> np.ndarray:
         name = jax.tree_util.keystr(key)
         # Format 1 has a solver's solution alone.

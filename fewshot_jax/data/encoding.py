@@ -98,8 +98,8 @@ class Reader(abc.ABC, Generic[Encoded]):
         """The stored array."""
 
     @abc.abstractmethod
-    def labelled(self, path: Path) -> Items:
-        """The examples in a file or folder."""
+    def labelled(self, path: Path, several: bool = False) -> Items:
+        """The examples in a file or folder. With `several`, a label may join any number of them."""
 
     @abc.abstractmethod
     def unlabelled(self, path: Path) -> Items:

@@ -20,6 +20,7 @@ from fewshot_jax.data.images.preprocessing import Preprocessing
 from fewshot_jax.data.images.reading import IMAGES
 from fewshot_jax.data.vectors import table
 from fewshot_jax.data.vectors.files import Vectors, read_examples
+from fewshot_jax.data.vectors.rows import headings_of, is_matrix, numbers
 from fewshot_jax.data.vectors.standardisation import Standardisation
 from fewshot_jax.errors import UserError
 from fewshot_jax.runtime import user_code
@@ -87,6 +88,24 @@ def reader_for(encoding: Encoding) -> Reader:
     return _READERS[type(encoding)](encoding)
 
 
+def encoding_as_features(inputs: Any) -> Encoding | None:
+    """For a matrix of numbers, or the `Path` of a file of them: the encoding that changes no value."""
+    if isinstance(inputs, Path):
+        if not (inputs.is_file() and _holds_rows(inputs)):
+            return None
+        rows = read_examples(inputs)
+        return Standardisation.unchanged(rows.inputs, rows.headings)
+    if not is_matrix(inputs):
+        return None
+    return Standardisation.unchanged(numbers(inputs, "inputs"), headings_of(inputs))
+
+
+def _holds_rows(path: Path) -> bool:
+    if (suffix := path.suffix.lower()) not in delimited.SUFFIXES:
+        return suffix == ".npz"
+    return table.has_features(path) and not tables.lists_files(path, IMAGES)
+
+
 def _find(name: str) -> _Found:
     if name in functions.FAMILIES:
         return _known(functions.FORMAT, functools.partial(functions.generate, name))
@@ -108,11 +127,7 @@ def _pictures(name: str) -> _Found:
 @functools.lru_cache(maxsize=8)
 def _from_file(path: Path, signature: str) -> _Found | None:
     """Rows of numbers, or None for a file that holds or lists pictures."""
-    suffix = path.suffix.lower()
-    is_table = (
-        suffix in delimited.SUFFIXES and table.has_features(path) and not tables.lists_files(path, IMAGES)
-    )
-    if suffix != ".npz" and not is_table:
+    if not _holds_rows(path):
         return None
     rows = read_examples(path)
     logger.info("%s: %s.", path.name, rows.summary())

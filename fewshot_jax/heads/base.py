@@ -52,8 +52,8 @@ class Head(abc.ABC):
     def read(self, outputs: jax.Array) -> jax.Array:
         """The backbone's outputs as this head's features."""
         if not self.spatial:
-            return outputs.reshape(len(outputs), -1)
-        return outputs if outputs.ndim == 4 else outputs.reshape(len(outputs), 1, 1, -1)
+            return outputs.reshape(outputs.shape[0], -1)
+        return outputs if outputs.ndim == 4 else outputs.reshape(outputs.shape[0], 1, 1, -1)
 
     def init(self, key: jax.Array, support: Examples) -> Any:
         """The meta-learned parameters."""

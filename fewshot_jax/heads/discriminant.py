@@ -82,6 +82,9 @@ def deviations(features: jax.Array, kept: jax.Array) -> tuple[jax.Array, jax.Arr
 
 
 def _inverse(rows: jax.Array, weight: jax.Array) -> Callable[[jax.Array], jax.Array]:
-    """Multiplies by the inverse of `I + weight * R'R`, solving an n x n system (Woodbury's identity)."""
+    """Multiplies by the inverse of `I + weight * R'R`. With few rows, it does so by Woodbury's identity."""
+    if len(rows) > (width := rows.shape[1]):
+        direct = jax.scipy.linalg.cho_factor(jnp.eye(width, dtype=rows.dtype) + weight * rows.T @ rows)
+        return lambda vectors: jax.scipy.linalg.cho_solve(direct, vectors.T).T
     factor = jax.scipy.linalg.cho_factor(jnp.eye(len(rows), dtype=rows.dtype) + weight * rows @ rows.T)
     return lambda vectors: vectors - weight * jax.scipy.linalg.cho_solve(factor, rows @ vectors.T).T @ rows

@@ -13,8 +13,6 @@ from fewshot_jax.learners.composed import Composed
 from fewshot_jax.targets import Classes
 from fewshot_jax.task import Examples
 
-# Held-out predictions may cost this many input values times passes. Past it, examples share folds.
-_BUDGET = 50_000_000
 _FEWEST_FOLDS = 3
 _MOST_JUDGED = 2000  # So many held-out examples fix one factor well enough.
 
@@ -70,11 +68,13 @@ class Calibrated(Wrapper[Learner]):
 
     Attributes:
         regions: How many of the backbone's last values describe the parts of an input.
+        budget: Held-out predictions may cost this many input values times passes. Past it, examples share folds.
     """
 
     targets: ClassVar = (Classes,)  # The kinds whose outputs are logits.
     prior: TemperaturePrior | None = None
     regions: int = 0
+    budget: int = 50_000_000
 
     def adapt(self, variables: Variables, support: Examples, key: jax.Array) -> Scaled:
         return self.adapt_and_judge(variables, support, key)[0]
@@ -111,13 +111,13 @@ class Calibrated(Wrapper[Learner]):
 
     def features(self, adapted: Any, inputs: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         """[n, d]: what describes each input as a whole. Without a backbone, that is the input itself."""
-        if isinstance(self.learner, Composed):
+        if isinstance(self.learner, Composed) and self.learner.backbone.components:
             inputs = self.learner.features(adapted, inputs, mask)
         return inputs.reshape(inputs.shape[0], -1)[:, : -self.regions or None]
 
     def folds(self, support: Examples) -> int:
         """As many as there are examples, which leaves one out at a time, unless that is too slow."""
-        affordable = _BUDGET // (support.inputs.size * self.adapt_cost)
+        affordable = self.budget // (support.inputs.size * self.adapt_cost)
         return min(len(support.targets), max(_FEWEST_FOLDS, affordable))
 
     def _hold_out(self, variables: Variables, support: Examples, key: jax.Array) -> HeldOut:

@@ -225,7 +225,8 @@ class Model:
         if wanted == "bfloat16" and not self.is_transformer:
             raise UserError(f"{self.path} is not a pretrained transformer: leave out the precision.")
         encoding, chosen = self.encoding.resized(size), chosen if self.is_transformer else "float32"
-        self.tester(2, encoding=encoding)
+        if size:
+            self.tester(2, encoding=encoding)
         return dataclasses.replace(self, encoding=encoding, precision=chosen)
 
     def with_fixed_backbone(self, variables: Variables) -> "Model":

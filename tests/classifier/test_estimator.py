@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.model_selection import cross_val_score
 
 from fewshot_jax import FewShotClassifier
-from fewshot_jax.classifier import support
+from fewshot_jax.classifier import choice
 from fewshot_jax.classifier.embedder import Embedder
 from fewshot_jax.data.files import storage
 from fewshot_jax.nets import Backbone
@@ -154,7 +154,7 @@ def test_the_cache_embeds_only_what_is_new_and_is_never_stale(tmp_path, monkeypa
     embedded, finish = [], Embedder._finish
 
     def counting(self, prepared, cache):
-        embedded.extend(key for key, _ in prepared if key)
+        embedded.extend(each for each in prepared if not each.is_embedded)
         return finish(self, prepared, cache)
 
     def run(**options):
@@ -174,7 +174,7 @@ def test_the_cache_embeds_only_what_is_new_and_is_never_stale(tmp_path, monkeypa
     tiny_dinov2(tmp_path / "network", seed=1)
     assert run() == run(cache=False)
 
-    right, value = run()[0], FewShotClassifier(tmp_path / "network").fit(*swatches([1, 1, 1]))._embedder
+    right, value = run()[0], FewShotClassifier(tmp_path / "network").fit(*swatches([1, 1, 1]))._fitted.embedder
     stored = value.all([path], "", use_cache=True).tobytes()
     for damage, again in [
         (lambda content: content.replace(stored, stored[::-1]), 1),
@@ -228,7 +228,7 @@ def test_single_columns_of_paths_and_of_labels_in_bytes_are_fitted_and_saved(net
         ("a.png", ["a", "b"], "list of images"),
         (QUERIES[:2] * 1.0, ["a", "b"], r"images\[0\] is float64 and its values run"),
         ([QUERIES[0], "missing.png"], ["a", "b"], "Cannot read missing.png"),
-        (["a.png"] * 2001, np.arange(2001), "at most 2000"),
+        (["a.png"] * 2001, np.arange(2001), "2,001 classes: give at most 2,000"),
     ],
 )
 def test_bad_input_is_refused(network, images, labels, message):
@@ -248,7 +248,7 @@ def test_importing_the_package_imports_no_library():
 
 
 def test_a_large_support_set_never_passes_through_the_backbone_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(support, "_MOST_VALUES", 6 * 32 * 32 * 3)
+    monkeypatch.setattr(choice, "_MOST_VALUES", 6 * 32 * 32 * 3)
     sizes, measure = [], Backbone.measure
     monkeypatch.setattr(
         Backbone, "measure", lambda *arguments: sizes.append(len(arguments[2])) or measure(*arguments)

@@ -16,11 +16,11 @@ MARKUP = "<img src=x onerror=alert(1)>"
 FLAGS = ("predict", "--support=support", "--images=images", "--output=out.csv")
 TERMINATE_AFTER_TWO_IMAGES = """
 import itertools, signal
-from fewshot_jax import FewShotClassifier
-def stream_proba(*arguments, stream_proba=FewShotClassifier.stream_proba):
-    yield from itertools.islice(stream_proba(*arguments), 2)
+from fewshot_jax.classifier.fitted import Fitted
+def answers(*arguments, answers=Fitted.answers):
+    yield from itertools.islice(answers(*arguments), 2)
     signal.raise_signal(signal.SIGTERM)
-FewShotClassifier.stream_proba = stream_proba
+Fitted.answers = answers
 """
 
 
@@ -35,7 +35,7 @@ class Page(html.parser.HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.sources += [value for name, value in attributes if name == "src"]
-        self.meters += [float(value) for name, value in attributes if name == "value"]
+        self.meters += [float(value) for name, value in attributes if (tag, name) == ("meter", "value")]
 
 
 @pytest.fixture

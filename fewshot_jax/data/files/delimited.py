@@ -17,6 +17,7 @@ from fewshot_jax.errors import UserError
 SUFFIXES = (".csv", ".tsv", ".txt")
 # Headings in order of preference, as `word` gives them.
 LABEL_HEADINGS = ("label", "labels", "class", "classname", "category")
+BETWEEN_LABELS = "|"  # In a cell that holds several.
 _DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _MAX_TITLE_ROWS = 50

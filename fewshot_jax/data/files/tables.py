@@ -7,6 +7,7 @@ import itertools
 import json
 import logging
 import os
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -66,15 +67,22 @@ def lists_files(table: Path, kind: FileKind) -> bool:
         return False
 
 
-def table_source(tables: Sequence[Path], kind: FileKind, splits: Sequence[str | None] = ()) -> Source:
-    """The files that the tables list. `splits` are those of the tables that have no such column."""
+def table_source(
+    tables: Sequence[Path], kind: FileKind, splits: Sequence[str | None] = (), several: bool = False
+) -> Source:
+    """The files that the tables list. `splits` are those of the tables that have no such column.
+
+    With `several`, a file may have any number of labels, which `delimited.BETWEEN_LABELS` joins.
+    """
     rows: dict[str, _Row] = {}
     for table, split in itertools.zip_longest(tables, splits):
         locate, before = _Locator(table, kind), len(rows)
-        for row in _read(table, kind):
+        for row in _read(table, kind, several):
             row = row._replace(split=row.split or split)
-            earlier = rows.setdefault(locate(row), row)
-            if (earlier.label, earlier.split) != (row.label, row.split):
+            earlier = rows.setdefault(path := locate(row), row)
+            if several and earlier is not row:
+                rows[path] = row._replace(label=delimited.BETWEEN_LABELS.join([earlier.label, row.label]))
+            elif (earlier.label, earlier.split) != (row.label, row.split):
                 raise UserError(
                     f"{earlier.where} and {row.where} give {row.path!r} different labels or splits; keep one."
                 )
@@ -94,11 +102,12 @@ def table_source(tables: Sequence[Path], kind: FileKind, splits: Sequence[str | 
     return Source(location, "CSV", trees.signature([*map(str, tables), *rows]), entries)
 
 
-def _read(table: Path, kind: FileKind) -> Iterator[_Row]:
-    return _read_lines(table) if table.suffix.lower() == ".jsonl" else _read_rows(table, kind)
+def _read(table: Path, kind: FileKind, several: bool = False) -> Iterator[_Row]:
+    is_json = table.suffix.lower() == ".jsonl"
+    return _read_lines(table, several) if is_json else _read_rows(table, kind, several)
 
 
-def _read_lines(table: Path) -> Iterator[_Row]:
+def _read_lines(table: Path, several: bool) -> Iterator[_Row]:
     """JSON Lines: an object for each file."""
     for number, line in enumerate(read_bytes(table).splitlines(), 1):
         where = f"{table} line {number}"
@@ -107,14 +116,17 @@ def _read_lines(table: Path) -> Iterator[_Row]:
         except (ValueError, TypeError) as error:
             raise UserError(f"{where} is not a JSON object in UTF-8; mend or delete it.") from error
         if record is not None:
-            cells = [
-                "" if value is None or isinstance(value, list | dict) else str(value)
-                for value in record.values()
-            ]
-            yield _row(where, {name: cells[at] for name, at in _columns(list(record)).items()})
+            cells = [_cell(value, several) for value in record.values()]
+            yield _row(where, {name: cells[at] for name, at in _columns(list(record)).items()}, several)
 
 
-def _read_rows(table: Path, kind: FileKind) -> Iterator[_Row]:
+def _cell(value: object, several: bool) -> str:
+    if several and isinstance(value, list):
+        return delimited.BETWEEN_LABELS.join(map(str, value))
+    return "" if value is None or isinstance(value, list | dict) else str(value)
+
+
+def _read_rows(table: Path, kind: FileKind, several: bool) -> Iterator[_Row]:
     text = delimited.read_text(table)
     shape = _find_shape(table, text, kind)
     for line, cells in delimited.rows(table, text, shape.delimiter):
@@ -125,33 +137,34 @@ def _read_rows(table: Path, kind: FileKind) -> Iterator[_Row]:
             raise UserError(f"{where} has too many cells; quote values that contain {shape.delimiter!r}.")
         values = {name: cells[at] if at < len(cells) else "" for name, at in shape.columns.items()}
         if "label" not in values:
-            values["label"] = _marked_class(where, shape, cells)
-        yield _row(where, values)
+            values["label"] = _marked_classes(where, shape, cells, several)
+        yield _row(where, values, several)
 
 
-def _marked_class(where: str, shape: _Shape, cells: list[str]) -> str:
-    """In a table with a column for each class, the heading of the one that holds a 1."""
+def _marked_classes(where: str, shape: _Shape, cells: list[str], several: bool) -> str:
+    """In a table with a column for each class, the headings of those that hold a 1."""
     pairs = enumerate(zip(shape.header or (), cells, strict=False))
     marked = [
         (name, cell)
         for at, (name, cell) in pairs
         if at not in shape.columns.values() and cell not in _UNMARKED
     ]
-    if len(marked) != 1 or marked[0][1] not in _MARKED:
+    if (len(marked) != 1 and not several) or any(cell not in _MARKED for _, cell in marked):
         raise _NoLabels(f"{where} has no label: head a column `label`, or mark one class's column with 1.")
-    return marked[0][0]
+    return delimited.BETWEEN_LABELS.join(name for name, _ in marked)
 
 
-def _row(where: str, values: dict[str, str]) -> _Row:
+def _row(where: str, values: dict[str, str], several: bool) -> _Row:
     for name, value in ({"path": "", "label": ""} | values).items():
-        if not value:
+        if not value and not (several and name == "label" and name in values):
             raise UserError(f"{where} has no {name}; fill it in or delete the row.")
         if "\n" in value:
             raise UserError(f"{where} has a line break in its {name}; remove it, or close the quote.")
     split = split_named(values.get("split", ""))
     if "split" in values and not split:
         raise UserError(f"{where} has split {values['split']!r}; use train, val or test.")
-    return _Row(where, values["path"], unicodedata.normalize("NFC", values["label"]), split)
+    label = re.sub(r"^'(?=[=+\-@])", "", values["label"])  # The mark that keeps a spreadsheet from running it.
+    return _Row(where, values["path"], unicodedata.normalize("NFC", label), split)
 
 
 def _find_shape(table: Path, text: str, kind: FileKind) -> _Shape:

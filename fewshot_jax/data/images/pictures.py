@@ -90,14 +90,14 @@ class Pictures(Reader[Preprocessing]):
     def for_examples(self, contents: Iterable[tuple[Any, str]]) -> Preprocessing:
         return self.encoding.with_bits(max(images.bits_in(*each) for each in contents))
 
-    def labelled(self, path: Path) -> Items:
+    def labelled(self, path: Path, several: bool = False) -> Items:
         is_table = path.is_file() and path.suffix.lower() in tables.SUFFIXES
         if path.is_file() and not is_table:
             raise UserError(
                 f"This model takes images, but {path} is no folder or table of them: name another model."
             )
         source = (
-            tables.table_source([path], images.IMAGES)
+            tables.table_source([path], images.IMAGES, several=several)
             if is_table
             else folders.folder_source(path, images.IMAGES)
         )

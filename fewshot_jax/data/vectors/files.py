@@ -76,7 +76,7 @@ class Vectors(Reader[Standardisation]):
     def encode(self, content: np.ndarray, name: str) -> np.ndarray:
         return content
 
-    def labelled(self, path: Path) -> Items:
+    def labelled(self, path: Path, several: bool = False) -> Items:
         if not (found := self._items(path, only_inputs=False)).labels:
             raise UserError(f"{path} has no labels: add them, as a `label` column or a `labels` array.")
         return found

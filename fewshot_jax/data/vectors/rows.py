@@ -6,6 +6,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -228,6 +229,14 @@ def headings_of(inputs: object) -> list[str]:
 def _plain_names(values: ArrayLike, what: str, count: int) -> list[str]:
     """3.0 and 3 are one class, or else a test on the one would not see that training had the other."""
     return [re.sub(r"^(-?\d+)\.0$", r"\1", name) for name in columns.names(values, what, count)]
+
+
+def is_matrix(values: Any) -> bool:
+    """Whether they are rows of numbers, and not a list or a column of something else."""
+    if len(shape := getattr(values, "shape", ())) == 2:
+        return shape[1] > 1 or np.asarray(values).dtype.kind in "biuf"
+    first = np.asarray(values[0] if isinstance(values, list | tuple) and values else None)
+    return first.ndim == 1 and first.dtype.kind in "biuf"
 
 
 def numbers(values: ArrayLike, what: str, most_axes: int = 2) -> np.ndarray:

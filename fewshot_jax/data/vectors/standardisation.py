@@ -1,6 +1,7 @@
 """The encoding of feature vectors and signals."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -40,6 +41,12 @@ class Standardisation(Encoding):
         length = inputs.shape[1] if inputs.ndim == 3 else None
         return cls(values.mean(axis=0, dtype=np.float64), scale.tolist(), length, names)
 
+    @classmethod
+    def unchanged(cls, inputs: np.ndarray, names: Sequence[str] = ()) -> Self:
+        """The one that leaves such inputs as they are."""
+        *length, width = time_first(inputs).shape[1:]
+        return cls([0] * width, [1] * width, length[0] if length else None, names)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.length, len(self.mean)) if self.length else (len(self.mean),)
@@ -57,7 +64,12 @@ class Standardisation(Encoding):
             raise UserError(
                 f"{what} has inputs of shape {inputs.shape[1:]}, but the model takes {self.shape}."
             )
-        return ((inputs - np.array(self.mean)) / self.scale).astype(np.float32)
+        mean, scale = self._arrays
+        return ((inputs - mean) / scale).astype(np.float32)
+
+    @functools.cached_property
+    def _arrays(self) -> np.ndarray:
+        return np.array([self.mean, self.scale])
 
     def places(self, headings: Sequence[str], what: str) -> list[int]:
         """Where each of its features is among the headings."""
