@@ -21,7 +21,7 @@ from fewshot_jax.runtime.command import run
 from fewshot_jax.runtime.paths import user_path
 
 from . import outputs
-from .labelling import classifier_flags, contact_sheet, sorting
+from .labelling import classifier_flags, contact_sheet, folders
 from .labelling.classifier_flags import CLASSIFIER, SUPPORT
 from .labelling.findings import findings
 from .labelling.rows import Row, Table, text
@@ -34,7 +34,9 @@ IMAGES = flags.DEFINE_string(
 )
 flags.DEFINE_alias("inputs", "images")
 OUTPUT = flags.DEFINE_string("output", None, "The CSV file to write: path, label, confidence.")
-REPORT = flags.DEFINE_string("report", None, "An HTML file to write, in which to check and correct the labels.")
+REPORT = flags.DEFINE_string(
+    "report", None, "An HTML file to write, in which to check and correct the labels."
+)
 SORT = flags.DEFINE_string("sort", None, "A new folder to copy the files into, by class.")
 SAVE = flags.DEFINE_string("save", None, "A .safetensors file to save the fitted classifier in.")
 TOP = flags.DEFINE_integer("top", 0, "Add columns for so many of the likeliest classes.", 0)
@@ -50,23 +52,29 @@ def main(argv: list[str]) -> None:
     only_saves = SAVE.value and not (IMAGES.value or OUTPUT.value or REPORT.value or SORT.value)
     if not classifier_flags.are_given() or not (labels_images or only_saves):
         raise UserError(
-            "Give all three of --support (or --classes, or --classifier), --images (or --inputs) and --output."
+            "Give all three of --support (or --classes or --classifier), --images (or --inputs) and --output."
         )
     inputs = (SUPPORT.value, CLASSIFIER.value, IMAGES.value)
     output = OUTPUT.value and output_path(OUTPUT.value, "--output", outputs.LABELS, inputs)
     report = REPORT.value and output_path(REPORT.value, "--report", outputs.CONTACT_SHEET)
     save = SAVE.value and output_path(SAVE.value, "--save", outputs.CLASSIFIER, inputs)
-    folder = SORT.value and sorting.empty_folder(SORT.value, inputs)
+    folder = SORT.value and folders.empty_folder(SORT.value, "--sort", inputs)
     tune_process(1)
     fitted, rule = classifier_flags.opened()
     queries = fitted.reader.unlabelled(user_path(IMAGES.value)) if IMAGES.value else Items((), ())
     if (report or folder) and type(fitted.reader).thumbnail is Reader.thumbnail:
-        refusal = "A report cannot show {}: leave out --report." if report else "--sort cannot copy {}: leave it out."
+        refusal = (
+            "A report cannot show {}: leave out --report."
+            if report
+            else "--sort cannot copy {}: leave it out."
+        )
         raise UserError(refusal.format(fitted.reader.encoding.kind))
 
     rule.require_valid(fitted := classifier_flags.with_support(fitted))
     said = findings(fitted) if SUPPORT.value or not CLASSIFIER.value else []
-    said += [f"Inputs with a novelty above {fitted.novelty_threshold:.4g} get no label."] if rule.unknown else []
+    said += (
+        [f"Inputs with a novelty above {fitted.novelty_threshold:.4g} get no label."] if rule.unknown else []
+    )
     for finding in said:
         logger.info("%s", finding)
     if save:
@@ -77,7 +85,7 @@ def main(argv: list[str]) -> None:
         contact_sheet.write(report, fitted, rows, said, with_examples=not CLASSIFIER.value)
         logger.info("Wrote %s.", report)
     if folder:
-        sorting.sort_into(folder, list(map(text, fitted.classes.tolist())), rows)
+        folders.sort_into(folder, list(map(text, fitted.classes.tolist())), rows)
 
 
 def _label(fitted: Fitted, rule: Rule, queries: Items, output: Path) -> list[Row]:

@@ -70,10 +70,12 @@ def _tested(fitted: Fitted, rule: Rule, path: str) -> tuple[list[str], np.ndarra
     """The classifier's classes and then any others; the true and the given marks, bool [inputs, those]."""
     test, labels = classifier_flags.labelled(fitted, user_path(path))
     answers = readable(fitted.answers(test.items, classifier_flags.uses_cache()))
-    true, given = collections.defaultdict(set), {}
+    true, given = collections.defaultdict[object, set[str]](set), {}
     for index, (own, answer) in enumerate(zip(labels, answers, strict=True)):
         if answer.example is None:
-            key = answer.identity if fitted.multilabel else index  # A file may lie in several classes' folders.
+            key = (
+                answer.identity if fitted.multilabel else index
+            )  # A file may lie in several classes' folders.
             true[key].update(map(text, own))
             given[key] = rule.marks(fitted, answer)
     if not given:
@@ -99,7 +101,9 @@ def _by_class(
     both = (truth & marks).sum(axis=0)
     both[known:] = truth[~marks.any(axis=1), known:].sum(axis=0)
     figures = zip(names, both, truth.sum(axis=0), marks.sum(axis=0), strict=True)
-    rows: list[list[object]] = [[name, true, share(hit, true), share(hit, given)] for name, hit, true, given in figures]
+    rows: list[list[object]] = [
+        [name, true, share(hit, true), share(hit, given)] for name, hit, true, given in figures
+    ]
     return ["class", "inputs", "recall", "precision"], rows
 
 
@@ -109,7 +113,11 @@ def _confusions(names: Sequence[str], columns: Sequence[str], counts: np.ndarray
         shown = len(columns) - (not counts[:, -1].any())
         rows = [[name, *row[:shown]] for name, row in zip(names, counts, strict=True)]
         return tabulate(rows, ["true \\ given", *columns[:shown]], disable_numparse=[0])
-    pairs = [(-counts[a, b], names[a], columns[b]) for a, b in np.argwhere(counts) if names[a] != columns[b]]
+    pairs = [
+        (-counts[a, b], names[a], columns[b])
+        for a, b in np.argwhere(counts).tolist()
+        if names[a] != columns[b]
+    ]
     rows = [[true, given, -count] for count, true, given in sorted(pairs)[:_MOST_CONFUSIONS]]
     return tabulate(rows, ["true", "most often given", "inputs"], disable_numparse=True)
 

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fewshot_jax.classifier.detector import AnomalyDetector
     from fewshot_jax.classifier.estimator import FewShotClassifier
     from fewshot_jax.config import base_config
     from fewshot_jax.data import from_arrays, from_features, from_tasks, load_dataset
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "AnomalyDetector",
     "Composed",
     "FewShotClassifier",
     "Head",
@@ -32,6 +34,7 @@ __all__ = [
 
 # Each name is imported when it is first used, since JAX and scikit-learn take seconds.
 _MODULES = {
+    "AnomalyDetector": "classifier.detector",
     "Composed": "learners",
     "FewShotClassifier": "classifier.estimator",
     "Head": "heads",

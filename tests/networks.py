@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import safetensors.numpy
 import tokenizers
 
@@ -38,6 +39,20 @@ def tiny_dinov2(folder, seed=0):
     safetensors.numpy.save_file(
         {name: np.float32(x) for name, x in tensors.items()}, folder / "model.safetensors"
     )
+    return folder
+
+
+def tiny_siglip(folder):
+    transformers = pytest.importorskip("transformers")
+    transformers.set_seed(0)
+    sizes = {"hidden_size": WIDTH, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = {"vocab_size": 8, "max_position_embeddings": 8, "bos_token_id": 0, "eos_token_id": 1}
+    config = transformers.SiglipConfig(
+        vision_config=sizes | {"image_size": 28, "patch_size": 14}, text_config=sizes | text
+    )
+    transformers.SiglipModel(config).save_pretrained(folder)
+    transformers.SiglipImageProcessorPil(size={"height": 28, "width": 28}).save_pretrained(folder)
+    write_tokenizer(folder)
     return folder
 
 

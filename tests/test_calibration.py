@@ -10,7 +10,6 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.neighbors import NearestCentroid
 
 from fewshot_jax import heads
-from fewshot_jax.learners import calibrated
 from fewshot_jax.learners.calibrated import TRANSFORMER_PRIOR, Calibrated
 from fewshot_jax.methods import Composed
 from fewshot_jax.nets import Backbone

@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 from absl import flags
-from tabulate import tabulate
 
 from benchmarks.labelling.job import Job, write_photographs
+from benchmarks.labelling.results import report
 from benchmarks.worker import Worker
-from experiments.outputs import write_csv
 from fewshot_jax.model import DEFAULT
 from fewshot_jax.runtime.command import run
 
@@ -76,9 +75,7 @@ def main(argv: list[str]) -> None:
     for count in (_MANY[device], 1):
         with started(device, MODEL.value, count) as sides:
             rows += measure(sides, TURNS.value)
-    print(tabulate(rows, "keys"))
-    path = Path(__file__).parents[2] / f"results/labelling-{device}.csv"
-    write_csv(path, list(rows[0]), (row.values() for row in rows))
+    report(device, rows)
 
 
 if __name__ == "__main__":

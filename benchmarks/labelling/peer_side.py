@@ -95,7 +95,9 @@ class PeerSide(Side):
         return np.concatenate(list(self.map(self.embed, batches)))
 
     def _read(self, path: Path) -> np.ndarray:
-        return np.asarray(Image.open(path).convert("RGB").resize((self.size, self.size), Image.BICUBIC))
+        return np.asarray(
+            Image.open(path).convert("RGB").resize((self.size, self.size), Image.Resampling.BICUBIC)
+        )
 
 
 if __name__ == "__main__":

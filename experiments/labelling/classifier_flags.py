@@ -23,7 +23,9 @@ SUPPORT = flags.DEFINE_string(
     "support", None, "The labelled examples: a folder for each class, a table or an .npz file."
 )
 CLASSES = flags.DEFINE_list("classes", [], "The classes' names. They need no examples.")
-CLASSIFIER = flags.DEFINE_string("classifier", None, "A saved classifier. With --support, it takes those too.")
+CLASSIFIER = flags.DEFINE_string(
+    "classifier", None, "A saved classifier. With --support, it takes those too."
+)
 MULTILABEL = flags.DEFINE_bool(
     "multilabel", False, f"An input has any number of labels. A table joins them with {BETWEEN_LABELS}."
 )
@@ -79,7 +81,9 @@ def labelled(fitted: Fitted, path: Path) -> tuple[Items, Labels]:
     """A label that spells one of the classifier's classes is that class, even if that is a number."""
     found = fitted.reader.labelled(path, fitted.multilabel)
     classes = {text(each): each for each in fitted.classes.tolist()}
-    cells = (map(str.strip, each.split(BETWEEN_LABELS)) if fitted.multilabel else [each] for each in found.labels)
+    cells = (
+        map(str.strip, each.split(BETWEEN_LABELS)) if fitted.multilabel else [each] for each in found.labels
+    )
     return found, [tuple(classes.get(x, x) for x in cell if x) for cell in cells]
 
 

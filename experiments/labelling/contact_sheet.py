@@ -28,7 +28,9 @@ class _Section(NamedTuple):
     examples: Sequence[str] = ()
 
 
-def write(path: Path, fitted: Fitted, rows: Sequence[Row], findings: Sequence[str], with_examples: bool) -> None:
+def write(
+    path: Path, fitted: Fitted, rows: Sequence[Row], findings: Sequence[str], with_examples: bool
+) -> None:
     """`with_examples`, the page shows some, and the table that it makes starts with them all."""
     examples = list(zip(fitted.support.names, fitted.support.labels, strict=True)) if with_examples else []
     classes = list(map(text, fitted.classes.tolist()))
@@ -50,7 +52,9 @@ def write(path: Path, fitted: Fitted, rows: Sequence[Row], findings: Sequence[st
     with ThreadPoolExecutor(4) as pool:
         thumbnails = dict(zip(files, pool.map(fitted.reader.thumbnail, files), strict=True))
 
-    source, script = (Path(__file__).with_suffix(x).read_text(encoding="utf-8") for x in (".html.jinja", ".js"))
+    source, script = (
+        Path(__file__).with_suffix(x).read_text(encoding="utf-8") for x in (".html.jinja", ".js")
+    )
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).generate(
         sections=sections,
         asked=asked,

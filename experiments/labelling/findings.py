@@ -19,7 +19,9 @@ def findings(fitted: Fitted) -> list[str]:
     if copies := len(support.labels) - len(fitted.rows):
         lines.append(f"{copies} example(s) are copies of others in their class, and count once.")
     if fitted.state.names:
-        lines.append(f"The examples give the classes' names a weight of {1 - fitted.state.names.weights[0]:.0%}.")
+        lines.append(
+            f"The examples give the classes' names a weight of {1 - fitted.state.names.weights[0]:.0%}."
+        )
     return lines + _held_out(fitted)
 
 

@@ -47,7 +47,9 @@ def open_model(
     elif model in (None, FEATURES) and (encoding := encoding_as_features(examples)):
         opened = Model.of_features(encoding)
     elif model == FEATURES:
-        raise UserError(f"The model {FEATURES!r} takes rows of numbers: give a matrix, or name another model.")
+        raise UserError(
+            f"The model {FEATURES!r} takes rows of numbers: give a matrix, or name another model."
+        )
     else:
         trusted = [*([trust] if isinstance(trust, str) else trust), method or ""]
         opened = Model.load(model or (DEFAULT_FOR_NAMES if has_names else DEFAULT), "best", backbone, trusted)

@@ -68,7 +68,7 @@ class Decision:
         return adapted, held_out, self._features(adapted, examples.inputs)
 
     def __call__(self, state: State, inputs: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The probabilities [n, ways], the novelty [n], which is NaN if it is unknown, and features [n, d]."""
+        """The probabilities [n, ways], the novelty [n], NaN if it is unknown, and the features [n, d]."""
         features = self._features(state.adapted, inputs := self._floats(inputs))
         logits: Any = None if state.adapted is None else self.learner.predict(state.adapted, inputs)
         if state.names:

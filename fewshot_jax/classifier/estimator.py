@@ -92,7 +92,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """
         self._rule.require_valid()
         named, options = captions_of(self.classes), ("method", "size", "precision", "backbone", "trust")
-        model = open_model(self.model, X, has_names=bool(named), **{key: getattr(self, key) for key in options})
+        model = open_model(
+            self.model, X, has_names=bool(named), **{key: getattr(self, key) for key in options}
+        )
         if multilabel := labels.are_several(y):
             labels.require_every_column(y)
         return self._learn(Fitted(model, multilabel, named, self.names), X, y)
@@ -167,7 +169,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         found = self.predict(items := self.reader.items(X))
         if self._fitted.multilabel:
             given = labels.per_example(y, len(items), True)
-            hits = [set(self.classes_[row].tolist()) == set(own) for row, own in zip(found, given, strict=True)]
+            hits = [
+                set(self.classes_[row].tolist()) == set(own) for row, own in zip(found, given, strict=True)
+            ]
         elif (y := np.asarray(y)).shape in (found.shape, (*found.shape, 1)):
             hits = found == y.ravel()
         else:
@@ -192,7 +196,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     ) -> Self:
         """Opens what `save` wrote, ready to predict. Without `cache`, it stores nothing of its queries."""
         fitted, rule = saved.load(path, backbone, trust)
-        self = cls(os.fspath(fitted.model.path), fitted.model.method, cache=cache, backbone=backbone, trust=trust)
+        self = cls(
+            os.fspath(fitted.model.path), fitted.model.method, cache=cache, backbone=backbone, trust=trust
+        )
         self.set_params(**rule._asdict(), classes=dict(fitted.named) or None, names=fitted.uses_names)
         return self._keep(fitted)
 

@@ -1,4 +1,4 @@
-"""A fitted classifier. `FewShotClassifier` gives it scikit-learn's interface, and the commands use it as it is."""
+"""A fitted classifier. The commands use it, and `FewShotClassifier` adds scikit-learn's interface."""
 
 import dataclasses
 import functools
@@ -108,22 +108,20 @@ class Fitted:
             )
         self._require_abilities(classes)
         added = Support.of(self.embedder, items, labels, names, cache)
-        fitted = self._fit(self.support.followed_by(added.united() if self.multilabel else added))
+        fitted = self.fit(self.support.followed_by(added.united() if self.multilabel else added))
         vars(fitted)["embedder"] = self.embedder  # It holds the weights on the device.
         return fitted
 
     def answers(self, items: Sequence[Any], cache: bool = True) -> Iterator[Answer | UserError]:
         """Yields each item's answer in turn, or the reason why it cannot be read."""
         for window in self.embedder.windows(items, "Labelling", cache):
-            values = [each.value for each in window if isinstance(each, Embedded)]
-            found = zip(*self._decide(np.stack(values)), strict=True) if values else iter(())
-            for each in window:
-                if isinstance(each, UserError):
-                    yield each
-                else:
-                    probabilities, novelty, features = next(found)
-                    example = self.given.get(each.identity)
-                    yield Answer(probabilities, float(novelty), features, each.identity, example)
+            found = self.decide([each for each in window if isinstance(each, Embedded)])
+            yield from (each if isinstance(each, UserError) else next(found) for each in window)
+
+    def decide(self, inputs: Sequence[Embedded]) -> Iterator[Answer]:
+        outputs = self._decide(np.stack([each.value for each in inputs]))
+        for (identity, _), chances, novelty, features in zip(inputs, *outputs, strict=True):
+            yield Answer(chances, float(novelty), features, identity, self.given.get(identity))
 
     @functools.cached_property
     def given(self) -> dict[str, tuple[Any, ...]]:
@@ -196,7 +194,9 @@ class Fitted:
                 f"{choice.DEFAULT_FOR_NAMES} under auto or lda."
             )
         if self.named and (mute := [each for each in classes.tolist() if not self._caption(each)]):
-            raise UserError(f"The class {mute[0]!r} has no name that the model can read: describe it in words.")
+            raise UserError(
+                f"The class {mute[0]!r} has no name that the model can read: describe it in words."
+            )
 
     @property
     def _reads_text(self) -> bool:
@@ -210,10 +210,13 @@ class Fitted:
         is_wanted = self.named or (self.uses_names and not self.multilabel)
         if not (is_wanted and self._reads_text and all(captions)):
             return None
-        known = self.state.names and zip(map(self._caption, self.classes.tolist()), self.state.names.vectors, strict=True)
+        known = self.state.names and zip(
+            map(self._caption, self.classes.tolist()), self.state.names.vectors, strict=True
+        )
         return text_vectors(str(self.model.path), captions, dict(known or ()))
 
-    def _fit(self, support: Support) -> Self:
+    def fit(self, support: Support) -> Self:
+        """The classifier of these embedded examples alone."""
         classes, rows = self._classes_of(support.labels), support.distinct_rows()
         vectors = self._text_vectors(classes)
         fitted = dataclasses.replace(self, support=support, classes=classes, rows=rows)

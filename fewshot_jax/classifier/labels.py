@@ -13,8 +13,8 @@ Labels = list[tuple[Any, ...]]
 
 def are_several(y: Any) -> bool:
     """Whether `y` is a matrix with a column for each class, or has a collection of labels for each input."""
-    if len(shape := getattr(y, "shape", ())) == 2:
-        return shape[1] > 1
+    if getattr(y, "ndim", 0) == 2:
+        return y.shape[1] > 1
     return isinstance(y, Iterable) and any(
         isinstance(each, set | frozenset) or (isinstance(each, list | tuple | np.ndarray) and len(each) != 1)
         for each in y
@@ -28,9 +28,11 @@ def per_example(y: Any, count: int, several: bool) -> Labels:
         raise UserError(f"There are labels for {len(rows)} inputs: give them for each of the {count}.")
     if _is_indicator(rows):
         return [tuple(np.flatnonzero(row).tolist()) for row in rows]
-    if len(getattr(y, "shape", ())) == 2 and y.shape[1] > 1:
+    if getattr(y, "ndim", 0) == 2 and y.shape[1] > 1:
         raise UserError("The matrix of labels holds other values than 0 and 1: mark each class with 1.")
-    rows = [list(row) if isinstance(row, Iterable) and not isinstance(row, str | bytes) else [row] for row in rows]
+    rows = [
+        list(row) if isinstance(row, Iterable) and not isinstance(row, str | bytes) else [row] for row in rows
+    ]
     return [tuple(one_per_example(row, f"labels[{at}]", len(row)).tolist()) for at, row in enumerate(rows)]
 
 

@@ -96,4 +96,6 @@ class Names(NamedTuple):
             return alone
         both = self.weights[0] * logits + self.weights[1] * (by_name @ self.shown.T - self.bias)
         has_examples = self.shown.sum(axis=0)
-        return alone * (1 - has_examples) + (alone @ has_examples[:, None]) * jax.nn.softmax(both) @ self.shown
+        return (
+            alone * (1 - has_examples) + (alone @ has_examples[:, None]) * jax.nn.softmax(both) @ self.shown
+        )

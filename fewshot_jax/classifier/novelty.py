@@ -6,14 +6,13 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import stdtrit
 
 KEPT = 0.95  # The share of normal inputs that a threshold is meant to pass.
 
 _ENOUGH_SCORES = 40  # From so many on, their own quantile is better than a fitted one.
 _MOST_JUDGED = 2000
 _SHORTEST = 1e-12
-# The quantile of a Weibull variable's log, in standard deviations from its mean.
-_WEIBULL = (np.euler_gamma + math.log(-math.log(1 - KEPT))) * math.sqrt(6) / math.pi
 
 
 class Space(NamedTuple):
@@ -29,13 +28,24 @@ class Space(NamedTuple):
 
     def place[Array: (np.ndarray, jax.Array)](self, features: Array) -> Array:
         """[n, d] -> points [n, d]"""
-        return self.settle(features if self.ranges is None else (features - self.lowest) / self.ranges)
+        if self.lowest is None or self.ranges is None:
+            return self.settle(features)
+        return (features - self.lowest) / self.ranges
 
     def settle[Array: (np.ndarray, jax.Array)](self, means: Array) -> Array:
         """Means of points as points: that of directions is a direction."""
         if self.ranges is not None:
             return means
         return means / ((means * means).sum(axis=1, keepdims=True) + _SHORTEST) ** 0.5
+
+    def weights_without(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """[rows, d]: how many times as much each squared column would count, had that row set no range."""
+        if self.ranges is None:
+            return np.ones_like(points[rows])
+        (low, next_low), (next_high, high) = (ordered := np.sort(points, axis=0))[:2], ordered[-2:]
+        own = points[rows]
+        shares = np.where(own == high, next_high, high) - np.where(own == low, next_low, low)
+        return np.square(1 / np.where(shares > 0, shares, self.ranges.max() / self.ranges))
 
 
 def distances[Array: (np.ndarray, jax.Array)](points: Array, others: Array) -> Array:
@@ -60,9 +70,13 @@ class Novelty(NamedTuple):
         rows = judged if len(judged) > 2 else np.arange(len(points))
         rows = rows[:: -(-len(rows) // _MOST_JUDGED)]
 
-        apart, (row, own) = distances(points[rows], means), membership[rows].nonzero()
-        without = space.settle((totals[own] - points[rows[row]]) / (counts[own, None] - 1).clip(1))
-        apart[row, own] = np.where(counts[own] > 1, np.square(points[rows[row]] - without).sum(1) / 2, np.inf)
+        sample, weights = points[rows], space.weights_without(points, rows)
+        apart = (weights * sample * sample).sum(1, keepdims=True) + weights @ np.square(means.T)
+        apart = (apart / 2 - (weights * sample) @ means.T).clip(0)
+        row, own = membership[rows].nonzero()
+        without = space.settle((totals[own] - sample[row]) / (counts[own, None] - 1).clip(1))
+        from_own = (weights[row] * np.square(sample[row] - without)).sum(axis=1) / 2
+        apart[row, own] = np.where(counts[own] > 1, from_own, np.inf)
         scores = apart.min(axis=1)
         # A class's only example is an outsider to the rest. A typical one sets the threshold then.
         limit = threshold(scores) if len(judged) > 2 else np.median(scores)
@@ -74,8 +88,8 @@ class Novelty(NamedTuple):
 
 
 def threshold(scores: np.ndarray) -> float:
-    """What the `KEPT` share of scores like these stay below. Distances follow a Weibull law well."""
-    logs = np.log(scores[scores > 0], dtype=float)
-    if not 2 <= len(logs) < _ENOUGH_SCORES:
-        return float(np.quantile(scores, KEPT, method="higher"))
-    return math.exp(logs.mean() + _WEIBULL * logs.std(ddof=1) * math.sqrt(1 + 1 / len(logs)))
+    """What the `KEPT` share of new scores stay below. The cube root of a squared distance is near normal."""
+    if (count := len(scores)) >= _ENOUGH_SCORES:
+        return float(np.quantile(scores, KEPT, method="weibull"))
+    roots = np.cbrt(scores, dtype=float)
+    return float(roots.mean() + stdtrit(count - 1, KEPT) * roots.std(ddof=1) * math.sqrt(1 + 1 / count)) ** 3

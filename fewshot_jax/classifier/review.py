@@ -41,7 +41,7 @@ def review(
     if held_out is None:
         return Review(folds=folds)
     if targets.ndim == 2:
-        return Review(((held_out.logits > 0) == targets).all(axis=1)[held_out.judged], (), folds)
+        return Review(np.all(targets == (held_out.logits > 0), axis=1)[held_out.judged], (), folds)
     probabilities = softmax(held_out.logits, axis=1)
     own, likeliest = probabilities[np.arange(len(targets)), targets], probabilities.argmax(axis=1)
     rows = np.flatnonzero(held_out.judged & (own < _DOUBTED) & (probabilities.max(axis=1) > _PREFERRED))

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -71,9 +71,15 @@ def load(
     description, arrays = _read(path)
     model, classes = Model.from_record(description, backbone, trust), np.array(description["classes"])
     classes = np.strings.encode(classes, "latin-1") if description.get("classes_are_bytes") else classes
-    labels, count, multilabel = classes.tolist(), description["examples"], description.get("multilabel", False)
+    labels, count, multilabel = (
+        classes.tolist(),
+        description["examples"],
+        description.get("multilabel", False),
+    )
     ways = len(arrays.get("names.shown", classes))
-    variables, adapted = _fill(jax.eval_shape(functools.partial(_blank, model, multilabel, count, ways)), arrays)
+    variables, adapted = _fill(
+        jax.eval_shape(functools.partial(_blank, model, multilabel, count, ways)), arrays
+    )
     variables = {"statistics": {}} | variables | {"params": {"head": {}} | variables.get("params", {})}
     parts = {
         name: kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
@@ -97,7 +103,9 @@ def load(
         arrays.get("rows", np.arange(count)),
         arrays.get("points"),
     )
-    return fitted, Rule(description["threshold"], description.get("unknown", False), description.get("unlabelled"))
+    return fitted, Rule(
+        description["threshold"], description.get("unknown", False), description.get("unlabelled")
+    )
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

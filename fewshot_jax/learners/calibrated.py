@@ -68,7 +68,7 @@ class Calibrated(Wrapper[Learner]):
 
     Attributes:
         regions: How many of the backbone's last values describe the parts of an input.
-        budget: Held-out predictions may cost this many input values times passes. Past it, examples share folds.
+        budget: The input values times passes that leaving one out may cost. Past it, examples share folds.
     """
 
     targets: ClassVar = (Classes,)  # The kinds whose outputs are logits.

@@ -31,15 +31,16 @@ class PlainBlock(nn.Module):
             images, weights, window_strides=(1, 1), padding="SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
         ).astype(kernel.dtype)
         normalise = norm(channel_moments(maps, mask) if norm.measures else None)
-        return Deferred(nn.max_pool(nn.relu(normalise(maps)), (2, 2), strides=(2, 2)))
+        return Deferred(nn.max_pool(nn.relu(normalise(maps)), window_shape=(2, 2), strides=(2, 2)))
 
 
 class TunedBlock(PlainBlock):
     """The same parameters and the same function, computed for speed on a CPU or a GPU."""
 
     def run(self, inputs: Deferred, mask: jax.Array | None, kernel: jax.Array, norm: Norm) -> Deferred:
-        if self.is_initializing():
-            return super().run(inputs, mask, kernel, norm)  # It is quicker to trace.
+        # The plain block is quicker to trace, and can be exported for any number of images.
+        if self.is_initializing() or jax.export.is_symbolic_dim(inputs.maps.shape[0]):
+            return super().run(inputs, mask, kernel, norm)
         # Pooling first leaves a quarter of the values to normalise. A negative scale would turn the
         # largest value into the smallest, so such a filter is negated while it is pooled.
         sign = jnp.where(norm.scale < 0, -1, 1).astype(kernel.dtype)

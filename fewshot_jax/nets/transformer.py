@@ -73,7 +73,7 @@ class Transformer:
     def _attend(self, query: jax.Array, key: jax.Array, value: jax.Array, causal: bool = False) -> jax.Array:
         scores = (query / math.sqrt(self.width // self.heads)) @ key.mT
         if causal:
-            scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
+            scores = jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -jnp.inf)
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
         return (weights @ value) / weights.sum(axis=-1, keepdims=True)  # The outputs are fewer to divide.
 
@@ -117,7 +117,8 @@ class LayerNorm(nn.Module):
 
 
 def standardised(tokens: jax.Array, epsilon: float) -> jax.Array:
-    return jax.nn.standardize(tokens, epsilon=epsilon, algorithm="stable")  # type: ignore[call-arg]
+    centred = tokens - tokens.mean(axis=-1, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.square(centred).mean(axis=-1, keepdims=True) + epsilon)
 
 
 class Dense(nn.Module):

@@ -97,7 +97,7 @@ def _bicubic(new: int, old: int, antialias: bool) -> np.ndarray:
     centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
     if antialias:
         weights = _cubic(np.abs(np.arange(old) - centres) / max(1, old / new), -0.5)
-        return np.float32(weights / weights.sum(axis=1, keepdims=True))  # type: ignore[return-value]
+        return np.float32(weights / weights.sum(axis=1, keepdims=True))
     taps = np.floor(centres) + np.arange(-1, 3)
     sources = taps.clip(0, old - 1)[..., None] == np.arange(old)
     return (_cubic(np.abs(taps - centres), -0.75)[..., None] * sources).sum(axis=1, dtype=np.float32)

@@ -32,12 +32,12 @@ def tune_process(tasks_per_batch: int | None = None) -> None:
         tasks_per_batch: The number of CPU devices will divide this.
     """
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if not chosen and jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
+    if not chosen and jax.config.jax_num_cpu_devices < 0:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         jax.config.update("jax_num_cpu_devices", largest_divisor(tasks_per_batch or cores, at_most=cores))
     os.environ["XLA_FLAGS"] = " ".join([*_PATIENCE, os.environ.get("XLA_FLAGS", "")])
 
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    if jax.config.jax_compilation_cache_dir is None:
         jax.config.update(
             "jax_compilation_cache_dir", str(platformdirs.user_cache_path("fewshot-jax") / "xla")
         )
@@ -54,7 +54,7 @@ def _mend_cache(show: Callable[..., None], message: Warning | str, *args: Any, *
         damaged := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", str(message))
     ):
         return show(message, *args, **kwargs)
-    for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{damaged[1]}-*"):  # type: ignore[attr-defined]
+    for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{damaged[1]}-*"):
         with contextlib.suppress(OSError):
             entry.unlink()
 

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 _NOT_DRAWN = ("step", "gradient_norm", "update_norm")
 
 
 def plot_curve(rows: list[dict[str, float]], path: Path) -> None:
     """Draws the rows of `metrics.jsonl` as a PNG."""
+    from matplotlib.figure import Figure  # Only here, as it is slow to import.
+
     names = sorted(
         (name for name in rows[0] if name not in _NOT_DRAWN and "val_" not in name), key="loss".__ne__
     )

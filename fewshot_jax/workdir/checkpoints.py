@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from orbax.checkpoint import v1 as ocp
 
 from fewshot_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
+
+_ITEM = "state"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,14 +32,14 @@ class Checkpoints:
         """The newest step, if there is one."""
         if not self.folder.is_dir():
             return None
-        with self._open() as checkpointer:
-            return None if checkpointer.latest is None else checkpointer.latest.step
+        with self._open() as manager:
+            return manager.latest_step()
 
     def load(self) -> dict[str, Any]:
         """The newest checkpoint."""
         try:
-            with _quietly(), self._open() as checkpointer:
-                return checkpointer.load()
+            with _quietly(), self._open() as manager:
+                return manager.restore(None)[_ITEM]
         except (OSError, ValueError, KeyError) as error:
             raise UserError(
                 f"The checkpoint {self.folder / str(self.step())} cannot be read: restore it from a copy, "
@@ -52,8 +53,8 @@ class Checkpoints:
         try:
             self.load()
         except UserError:
-            with self._open() as checkpointer:
-                if len(checkpointer.checkpoints) < 2 or jax.process_count() > 1:
+            with self._open() as manager:
+                if len(manager.all_steps()) < 2 or jax.process_count() > 1:
                     raise
             aside = Path(tempfile.mkdtemp(prefix="damaged-", dir=self.folder.parent))
             (self.folder / str(step)).rename(aside / str(step))
@@ -63,23 +64,29 @@ class Checkpoints:
     def save(self, step: int, tree: dict[str, Any]) -> None:
         if jax.process_index():
             return
+        self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            with _quietly(), self._open(cleanup_tmp_directories=True) as checkpointer:
-                checkpointer.save(step, tree, force=True)
+            with _quietly(), self._open(cleanup_tmp_directories=True) as manager:
+                manager.save(step, {_ITEM: tree}, force=True)
         except ValueError as error:  # TensorStore reports the system's errors so, with their number.
             if not (code := re.search(r"os_error_code='(\d+)'", str(error))):
                 raise
             raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
 
     def _open(self, **options: Any) -> Any:
+        import orbax.checkpoint as ocp  # Only here, as it is slow to import and labelling needs none.
+
         # Every process holds the whole state, so none needs to wait for another.
-        context = ocp.Context()
-        context.multiprocessing.primary_host = jax.process_index()
-        context.multiprocessing.active_processes = {jax.process_index()}
-        policy = ocp.training.preservation_policies.LatestN(self.keep)
-        return ocp.training.Checkpointer(
-            self.folder.absolute(), context=context, preservation_policy=policy, **options
+        alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
+        settings = ocp.CheckpointManagerOptions(
+            max_to_keep=self.keep,
+            create=False,
+            enable_async_checkpointing=False,
+            multiprocessing_options=alone,
+            **options,
         )
+        handlers = {_ITEM: ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)}
+        return ocp.CheckpointManager(self.folder.absolute(), options=settings, item_handlers=handlers)
 
 
 @contextlib.contextmanager

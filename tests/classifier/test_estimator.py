@@ -174,7 +174,10 @@ def test_the_cache_embeds_only_what_is_new_and_is_never_stale(tmp_path, monkeypa
     tiny_dinov2(tmp_path / "network", seed=1)
     assert run() == run(cache=False)
 
-    right, value = run()[0], FewShotClassifier(tmp_path / "network").fit(*swatches([1, 1, 1]))._fitted.embedder
+    right, value = (
+        run()[0],
+        FewShotClassifier(tmp_path / "network").fit(*swatches([1, 1, 1]))._fitted.embedder,
+    )
     stored = value.all([path], "", use_cache=True).tobytes()
     for damage, again in [
         (lambda content: content.replace(stored, stored[::-1]), 1),

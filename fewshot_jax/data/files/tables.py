@@ -163,7 +163,9 @@ def _row(where: str, values: dict[str, str], several: bool) -> _Row:
     split = split_named(values.get("split", ""))
     if "split" in values and not split:
         raise UserError(f"{where} has split {values['split']!r}; use train, val or test.")
-    label = re.sub(r"^'(?=[=+\-@])", "", values["label"])  # The mark that keeps a spreadsheet from running it.
+    label = re.sub(
+        r"^'(?=[=+\-@])", "", values["label"]
+    )  # The mark that keeps a spreadsheet from running it.
     return _Row(where, values["path"], unicodedata.normalize("NFC", label), split)
 
 

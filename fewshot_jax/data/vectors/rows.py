@@ -233,8 +233,8 @@ def _plain_names(values: ArrayLike, what: str, count: int) -> list[str]:
 
 def is_matrix(values: Any) -> bool:
     """Whether they are rows of numbers, and not a list or a column of something else."""
-    if len(shape := getattr(values, "shape", ())) == 2:
-        return shape[1] > 1 or np.asarray(values).dtype.kind in "biuf"
+    if len(getattr(values, "shape", ())) == 2:
+        return values.shape[1] > 1 or np.asarray(values).dtype.kind in "biuf"
     first = np.asarray(values[0] if isinstance(values, list | tuple) and values else None)
     return first.ndim == 1 and first.dtype.kind in "biuf"
 

@@ -70,9 +70,8 @@ class Pretrained:
 
     def maps(self, blocks: int, params: Tree, images: jax.Array) -> jax.Array:
         """The features [n, rows, columns, channels] after some of the blocks, given `Weights`' parameters."""
-        return self.architecture.maps(
-            _Component(self, range(blocks), True).apply({"params": params}, images, None)
-        )  # type: ignore[arg-type]
+        outputs: Any = _Component(self, range(blocks), True).apply({"params": params}, images, None)
+        return self.architecture.maps(outputs)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"family": type(self.architecture).__name__}

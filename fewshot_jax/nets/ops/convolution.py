@@ -17,7 +17,7 @@ def convolve(maps: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
     """
     (count, height, width, channels), size = maps.shape, len(kernel)
     margins = [(size // 2, size // 2)] * 2
-    if size > 3 or jax.default_backend() != "cpu":
+    if size > 3 or jax.default_backend() != "cpu" or jax.export.is_symbolic_dim(count):
         layout = ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(maps, kernel, (stride, stride), margins, dimension_numbers=layout)
     if (size, stride) == (

@@ -1,4 +1,4 @@
-"""Copies files into a folder for each class."""
+"""Folders that a command fills with a file for each input. No file ever replaces another."""
 
 import logging
 import shutil
@@ -19,20 +19,23 @@ _UNLABELLED = "unlabelled"
 _LONGEST_STEM = 200  # In bytes. It leaves room for a number and a suffix.
 
 
-def empty_folder(name: str, inputs: Sequence[str | None]) -> Path:
-    """Checks `--sort` before the work."""
+def empty_folder(name: str, flag: str, inputs: Sequence[str | None]) -> Path:
+    """Checks the flag before the work."""
     folder = user_path(name)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not an empty folder: give --sort a new one.")
+        raise UserError(f"{folder} is not an empty folder: give {flag} a new one.")
     if outer := [x for x in inputs if x and folder.resolve().is_relative_to(user_path(x).resolve())]:
-        raise UserError(f"{folder} is inside {outer[0]}, where a later run would read it: choose another --sort.")
+        raise UserError(
+            f"{folder} is inside {outer[0]}, where a later run would read it: choose another {flag}."
+        )
     return folder
 
 
 def sort_into(folder: Path, classes: Sequence[str], rows: Sequence[Row]) -> None:
-    top = _Names()
-    places = {label: (folder / top.free(label), _Names()) for label in classes}
-    rest = folder / top.free(_UNLABELLED), _Names()
+    """Copies the rows' files into a folder for each class."""
+    top = FreeNames()
+    places = {label: (folder / top.free(label), FreeNames()) for label in classes}
+    rest = folder / top.free(_UNLABELLED), FreeNames()
     try:
         for row in rows:
             for place, names in [places[label] for label in row.labels] or [rest]:
@@ -40,11 +43,13 @@ def sort_into(folder: Path, classes: Sequence[str], rows: Sequence[Row]) -> None
                     place.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(source, place / names.free(source.stem, source.suffix))
     except OSError as error:
-        raise UserError(f"Cannot copy {row.path} into {folder} ({error.strerror}): it is incomplete.") from error
+        raise UserError(
+            f"Cannot copy {row.path} into {folder} ({error.strerror}): it is incomplete."
+        ) from error
     logger.info("Copied the files into %s.", folder)
 
 
-class _Names:
+class FreeNames:
     """Names within one folder that are valid, visible and distinct on any file system."""
 
     def __init__(self) -> None:
