@@ -1,4 +1,4 @@
-"""Chooses `predict`'s head and calibration on validation classes, or tests the ones in the library.
+"""Chooses `lda`'s shrinkage and the calibration on validation classes, or tests the default method.
 
 python -m benchmarks.choose_default --split=val     # copy the choices that it prints into the library,
 python -m benchmarks.choose_default --split=test    # and only then run this
@@ -43,7 +43,7 @@ Row = dict[str, Any]
 
 _RESULTS = Path(__file__).parents[1] / "results"
 _NO_WEIGHTS: Variables = {"params": {"head": {}}, "statistics": {}}
-_VALIDATION_TASKS, _TEST_TASKS = 300, 1000
+_VALIDATION_TASKS, _TEST_TASKS = 300, 400
 _CANDIDATES = (
     heads.Prototypes(),
     heads.Cosine(),
@@ -86,6 +86,16 @@ _HELD_OUT_SHAPES = {
     for kind, ways, shots in itertools.product((Fixed, Confused), (2, 5), (2, 5, 10))
 }
 _SHAPES = {"1": Fixed(5, 1, 15), "5": Fixed(5, 5, 15), "1-10": Uneven(5, 10, 10)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Centroids(heads.Prototypes):
+    """It reads the features without their regions."""
+
+    regions: int = 0
+
+    def read(self, outputs: jax.Array) -> jax.Array:
+        return outputs[:, : -self.regions or None]
 
 
 def on_features(head: heads.Head) -> Composed:
@@ -175,10 +185,10 @@ def safeguards(learner: Calibrated, datasets: Sequence[Dataset]) -> Iterator[Row
                 solve(Examples(inputs, jnp.asarray(wrong), ways=5), task.query.inputs)
             )
             classes, rows = list(range(5)), np.arange(len(targets))
-            suspects = review(spoiled, wrong, classes, rows)[1]
+            suspects = review(spoiled, wrong, classes, rows).suspects
             shares = {
                 "wrong_label_named": any(suspect.row == 0 for suspect in suspects),
-                "right_label_named": len(review(held_out, targets, classes, rows)[1]) / len(targets),
+                "right_label_named": len(review(held_out, targets, classes, rows).suspects) / len(targets),
             }
             for threshold in _THRESHOLDS:
                 shares[f"known_below_{threshold}"] = (confidence[is_known] < threshold).mean()
@@ -228,7 +238,7 @@ def report(name: str, rows: list[Row]) -> None:
 def main(argv: list[str]) -> None:
     del argv
     tune_process()
-    model = Model.load(MODEL.value)
+    model = Model.load(MODEL.value).using(None if SPLIT.value == "val" else heads.Selected.name)
     default = model.calibrated(on_features(model.learner.head))
     if SPLIT.value == "val":
         datasets = [features.embedded(sample, model) for sample in features.VALIDATION]
@@ -236,7 +246,7 @@ def main(argv: list[str]) -> None:
         report("safeguards", list(safeguards(default, datasets)))
     else:
         datasets = [features.embedded(sample, model) for sample in features.TEST]
-        learners = {"prototype": on_features(heads.Prototypes()), "default": default}
+        learners = {"prototype": on_features(Centroids(regions=default.regions)), "default": default}
         report("test", list(compare(learners, datasets, "test", _TEST_TASKS)))
 
 

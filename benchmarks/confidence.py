@@ -21,13 +21,13 @@ DATASETS = flags.DEFINE_list(
     "datasets", None, "Folders with a folder of at least 15 images per class.", required=True
 )
 
-_MOST_WAYS, _SHOTS, _QUERIES, _TASKS = 5, (2, 5, 10), 5, 500
+_MOST_WAYS, _SHOTS, _QUERIES, _TASKS = 5, (2, 5, 10), 5, 200
 
 
 def main(argv: list[str]) -> None:
     del argv
     tune_process()
-    model, rows = Model.load(choose_default.MODEL.value), list[choose_default.Row]()
+    model, rows = Model.load(choose_default.MODEL.value).using("auto"), list[choose_default.Row]()
     default = model.calibrated(choose_default.on_features(model.learner.head))
     for folder in map(user_path, DATASETS.value):
         files = collections.defaultdict(list)

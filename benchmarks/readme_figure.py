@@ -25,7 +25,7 @@ def main(argv: list[str]) -> None:
 
     width = 2 + np.bincount(found).max()
     figure = Figure(figsize=(0.55 * width, 0.55 * _WAYS + 0.3), layout="constrained")
-    grid = figure.subplots(_WAYS, width)
+    grid = figure.subplots(_WAYS, int(width))
     for axes in grid.flat:
         axes.axis("off")
     for label, row in enumerate(grid):

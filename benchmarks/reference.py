@@ -36,7 +36,16 @@ API: dict[str, tuple[str, ...] | None] = {
     "runtime": None,
 }
 # The classes whose methods are listed too.
-_IN_FULL = ("FewShotClassifier", "Head", "Learner", "Model", "Examples", "Experiment", "Dataset")
+_IN_FULL = (
+    "FewShotClassifier",
+    "AnomalyDetector",
+    "Head",
+    "Learner",
+    "Model",
+    "Examples",
+    "Experiment",
+    "Dataset",
+)
 
 
 def keys() -> str:

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -73,7 +73,7 @@ class Learner(abc.ABC):
         """Its new `variables`, with what it takes over from an earlier stage of training."""
         return variables
 
-    def choose(self, variables: Variables, fitness: "Fitness") -> Variables:
+    def choose(self, variables: Variables, fitness: Fitness) -> Variables:
         """Settles what is chosen on validation tasks and not trained, before each validation."""
         return variables
 
@@ -102,13 +102,13 @@ class Learner(abc.ABC):
         """Roughly how many passes over the support set `adapt` takes."""
         return 1
 
-    def for_testing(self, predictor: str | None = None, steps: int | None = None) -> "Learner":
+    def for_testing(self, predictor: str | None = None, steps: int | None = None) -> Learner:
         """The learner as it is validated and tested, perhaps with another `predictor` or inner `steps`."""
         if predictor not in (None, self.predictor_name) or steps:
             raise UserError(f"{self.predictor_name} has no other predictor and no inner steps.")
         return self
 
-    def inductive(self) -> "Learner":
+    def inductive(self) -> Learner:
         """Its form in which no query informs another, if it has one."""
         return self
 
@@ -122,7 +122,7 @@ class Learner(abc.ABC):
         """The variables that the first stage of `split_embedding` reads."""
         return variables if self.split_embedding() else {}
 
-    def split_embedding(self) -> "tuple[Embedding, Learner] | None":
+    def split_embedding(self) -> tuple[Embedding, Learner] | None:
         """A first stage that no task changes, if there is one, and the learner that follows it."""
         return None
 
@@ -132,11 +132,9 @@ Embedding = Callable[[Variables, jax.Array], jax.Array]
 # (a tester, candidates for its variables, a number of tasks) -> each one's merit on validation tasks
 Fitness = Callable[[Learner, Sequence[Variables], int], np.ndarray]
 
-Wrapped = TypeVar("Wrapped", bound=Learner)
-
 
 @dataclasses.dataclass(frozen=True)
-class Wrapper(Learner, Generic[Wrapped]):
+class Wrapper[Wrapped: Learner](Learner):
     """Behaves as `learner` does, but for what a subclass changes."""
 
     learner: Wrapped

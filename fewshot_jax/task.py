@@ -35,7 +35,7 @@ class Examples:
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", self.target or targets.default(self.ways))
 
-    def with_inputs(self, inputs: jax.Array) -> "Examples":
+    def with_inputs(self, inputs: jax.Array) -> Examples:
         """The same examples with other inputs [n, ...], such as their features."""
         return dataclasses.replace(self, inputs=inputs)
 
@@ -63,11 +63,11 @@ class Task:
     support: Examples
     query: Examples
 
-    def with_inputs(self, support: jax.Array, query: jax.Array) -> "Task":
+    def with_inputs(self, support: jax.Array, query: jax.Array) -> Task:
         """The same task with other inputs."""
         return Task(self.support.with_inputs(support), self.query.with_inputs(query))
 
-    def map_inputs(self, function: Callable[[Any], Any]) -> "Task":
+    def map_inputs(self, function: Callable[[Any], Any]) -> Task:
         """The same task, with `function` of each part's inputs."""
         return self.with_inputs(function(self.support.inputs), function(self.query.inputs))
 

@@ -11,7 +11,8 @@ from PIL import Image
 from benchmarks import tables
 from data_prep.prepare import prepare
 from experiments.config_file import load_config
-from fewshot_jax import FewShotClassifier, runtime, train
+from fewshot_jax import runtime, train
+from fewshot_jax.classifier import choice, patches
 from fewshot_jax.config.build import build_backbone
 from fewshot_jax.data import load_dataset
 from tests.data.samples import class_files, labels, write
@@ -79,14 +80,21 @@ def test_the_arrays_for_regression_open(run):
 
 
 def test_the_classifier_fits_and_saves(run, tmp_path, monkeypatch):
-    defaults = FewShotClassifier.__init__.__defaults__
-    monkeypatch.setattr(
-        FewShotClassifier.__init__, "__defaults__", (tiny_dinov2(tmp_path / "net"), *defaults[1:])
-    )
+    monkeypatch.setattr(choice, "DEFAULT", tiny_dinov2(tmp_path / "net"))
     for number, (name, colour) in enumerate({"a": "red", "b": "red", "c": "blue", "new": "blue"}.items()):
         Image.fromarray(swatch(colour, number)).save(tmp_path / f"{name}.jpg")
     images, colours = swatches([5, 5, 5])
     assert run("predict.md", images=images, labels=colours)["classifier"].predict(["new.jpg"]) == ["dog"]
+
+
+def test_the_detector_runs(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(patches, "DEFAULT", tiny_dinov2(tmp_path / "net"))
+    images = swatches([3, 0, 1])[0]
+    detector = run("detect.md", good_images=images[:3], images=images)["detector"]
+    assert (detector.predict(images).tolist(), detector.heat_maps(images).shape) == (
+        [0, 0, 0, 1],
+        (4, 24, 24),
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

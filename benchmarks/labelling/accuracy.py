@@ -47,12 +47,12 @@ class Embeddings(NamedTuple):
     labels: np.ndarray
 
     @classmethod
-    def of(cls, folder: Path, model: str) -> "Embeddings":
+    def of(cls, folder: Path, model: str) -> Embeddings:
         blank = Fitted(open_model(model, folder, precision="float32"), uses_names=False)
         found = blank.reader.labelled(folder)
         return cls(blank, list(blank.embedder.each(found.items, folder.name, True)), np.array(found.labels))
 
-    def with_names(self) -> "Embeddings":
+    def with_names(self) -> Embeddings:
         """Its classifier has read every class's name already."""
         if not all(map(caption, self.labels)):
             return self

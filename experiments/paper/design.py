@@ -67,7 +67,7 @@ class Variant(NamedTuple):
         changed = (f"{key.split('.')[-1]}={value}" for key, value in self.changes)
         return "+".join([f"{self.method}-{self.shots}shot", *changed])
 
-    def changed(self, settings: Settings) -> "Variant":
+    def changed(self, settings: Settings) -> Variant:
         """Equal configs give equal variants, so that questions and tables share their runs."""
         config = self._unchanged()
         changes = {

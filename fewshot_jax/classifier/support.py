@@ -28,26 +28,26 @@ class Support:
     @classmethod
     def of(
         cls, embedder: Embedder, items: Sequence[Any], labels: Labels, names: Sequence[str], use_cache: bool
-    ) -> "Support":
+    ) -> Support:
         if not items:
             return cls()
         identities, values = zip(*embedder.each(items, "Examples", use_cache), strict=True)
         return cls(labels, names, identities, np.array(values))
 
-    def united(self) -> "Support":
+    def united(self) -> Support:
         """An input that was given several times has all its labels in each place."""
         labels = collections.defaultdict[str, set[Any]](set)
         for identity, each in zip(self.identities, self.labels, strict=True):
             labels[identity].update(each)
         return dataclasses.replace(self, labels=[tuple(sorted(labels[each])) for each in self.identities])
 
-    def followed_by(self, later: "Support") -> "Support":
+    def followed_by(self, later: Support) -> Support:
         """Both. An input that comes again takes its later labels."""
         if later.embeddings is None or self.embeddings is None:
             return later if later.labels else self
         corrected = dict(zip(later.identities, later.labels, strict=True))
         return Support(
-            [*map(corrected.get, self.identities, self.labels), *later.labels],
+            [*map(corrected.get, self.identities, self.labels, strict=True), *later.labels],
             [*self.names, *later.names],
             [*self.identities, *later.identities],
             np.concatenate([self.embeddings, later.embeddings]),

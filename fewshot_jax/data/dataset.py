@@ -45,7 +45,7 @@ class Split:
         """The inputs at `rows`: [*rows.shape, *encoding.shape]."""
         return np.take(self.inputs, rows, axis=0)
 
-    def only(self, kept: np.ndarray) -> "Split":
+    def only(self, kept: np.ndarray) -> Split:
         """The examples that `kept`, bool [examples], marks. A class that keeps none goes too."""
         sizes = np.add.reduceat(kept, np.cumsum(self.class_sizes) - self.class_sizes, dtype=int)
         names, groups, families = (
@@ -123,7 +123,7 @@ class Dataset:
     digests: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     is_benchmark: bool = False
     missing_split_remedy: str = "add classes for it, in a folder of that name or by a table's `split` column"
-    reopen: "Callable[[Format, bool], Dataset] | None" = None
+    reopen: Callable[[Format, bool], Dataset] | None = None
 
     @property
     def format(self) -> Format:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -71,11 +71,8 @@ class Items(NamedTuple):
     labels: Sequence[str] = ()
 
 
-Encoded = TypeVar("Encoded", bound=Encoding)
-
-
 @dataclasses.dataclass(frozen=True)
-class Reader(abc.ABC, Generic[Encoded]):
+class Reader[Encoded: Encoding](abc.ABC):
     """Encodes single inputs as users hold them. An item is an input or its path, and its content is read."""
 
     encoding: Encoded

@@ -27,7 +27,7 @@ class Seen(NamedTuple):
     digests: Mapping[str, np.ndarray] = _NO_DIGESTS  # Of the train and val splits' inputs.
 
     @classmethod
-    def of(cls, datasets: Sequence[Dataset]) -> "Seen":
+    def of(cls, datasets: Sequence[Dataset]) -> Seen:
         def classes(dataset: Dataset) -> dict[str, Any]:
             return {"dataset": dataset.name} | {
                 split: list(dict.fromkeys(dataset.groups(split))) for split in dataset.splits
@@ -36,7 +36,7 @@ class Seen(NamedTuple):
         return cls.joined(cls((classes(each),), {**_NO_DIGESTS, **each.digests}) for each in datasets)
 
     @classmethod
-    def joined(cls, parts: Iterable["Seen"]) -> "Seen":
+    def joined(cls, parts: Iterable[Seen]) -> Seen:
         classes, digests = zip(cls(), *parts, strict=True)
         joined = {
             split: np.unique(np.concatenate([each[split] for each in digests])) for split in _NO_DIGESTS

@@ -75,7 +75,7 @@ class Head(abc.ABC):
         """The scalar that training minimises, given the outputs for the queries."""
         return score(outputs, features.query)["loss"]
 
-    def for_testing(self) -> "Head":
+    def for_testing(self) -> Head:
         """Its form without training's noise."""
         return self
 

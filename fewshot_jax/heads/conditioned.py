@@ -124,7 +124,7 @@ class LatentCodes(Linear):
         penalty = (self.kl * divergence + self.stay * drift).mean(where=features.support.present)
         return score(outputs, features.query)["loss"] + penalty + self.orthogonal * correlation
 
-    def for_testing(self) -> "LatentCodes":
+    def for_testing(self) -> LatentCodes:
         return dataclasses.replace(self, sample=False)
 
 

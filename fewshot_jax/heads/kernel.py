@@ -26,7 +26,7 @@ class Posterior(NamedTuple):
     kept: jax.Array  # bool [n]
 
     @classmethod
-    def of(cls, gram: jax.Array, noise: jax.Array, targets: jax.Array, kept: jax.Array) -> "Posterior":
+    def of(cls, gram: jax.Array, noise: jax.Array, targets: jax.Array, kept: jax.Array) -> Posterior:
         system = jnp.where(kept[:, None] & kept, gram, 0) + jnp.diag(jnp.where(kept, noise, 1))
         factor, targets = jnp.linalg.cholesky(system), jnp.where(kept[:, None], targets, 0)
         return cls(factor, targets, cho_solve((factor, True), targets), kept)

@@ -27,7 +27,7 @@ class Ellipsoids(NamedTuple):
     log_determinants: jax.Array  # [ways]
 
     @classmethod
-    def of(cls, centres: jax.Array, rows: jax.Array, support: Examples, ridge: Any = 1) -> "Ellipsoids":
+    def of(cls, centres: jax.Array, rows: jax.Array, support: Examples, ridge: Any = 1) -> Ellipsoids:
         membership = support.membership.astype(rows.dtype)
         rows = jnp.where(support.kept[:, None], rows, 0) / jnp.sqrt(ridge)
         gram = (rows @ rows.T) * (membership @ membership.T)

@@ -36,7 +36,7 @@ class View(NamedTuple):
     factor: jax.Array  # [d]
 
     @classmethod
-    def of(cls, features: jax.Array, kept: jax.Array, by_column: bool) -> "View":
+    def of(cls, features: jax.Array, kept: jax.Array, by_column: bool) -> View:
         centre, kept = features.mean(axis=0, where=kept[:, None]), kept[:, None]
         variances = jnp.square(features - centre).mean(axis=0, where=kept)
         varies = jnp.any((features != features[kept.argmax()]) & kept, axis=0)
@@ -119,7 +119,7 @@ class _Pairs(NamedTuple):
     squares: list[jax.Array]
 
     @classmethod
-    def of(cls, points: tuple[jax.Array, ...], landmarks: tuple[jax.Array, ...]) -> "_Pairs":
+    def of(cls, points: tuple[jax.Array, ...], landmarks: tuple[jax.Array, ...]) -> _Pairs:
         both = list(zip(points, landmarks, strict=True))
         squares = [((a * a).sum(axis=1, keepdims=True) + (b * b).sum(axis=1)) / 2 for a, b in both]
         return cls([a @ b.T for a, b in both], squares)
@@ -140,7 +140,7 @@ class Eigenspace(NamedTuple):
     sample: Examples  # Those that are left out in turn, as [m, axes].
 
     @classmethod
-    def of(cls, support: Examples, rows: jax.Array) -> "Eigenspace":
+    def of(cls, support: Examples, rows: jax.Array) -> Eigenspace:
         centre = support.inputs.mean(axis=0, where=support.kept[:, None])
         points = jnp.where(support.kept[:, None], support.inputs - centre, 0)
         scatter, axes = jnp.linalg.eigh(points.T @ points)

@@ -35,7 +35,7 @@ class Problem:
     # (weights, hyper.loss, context, the step's index) -> (loss, anything else that it computed)
     loss: Callable[[Weights, Any, Any, Any], tuple[jax.Array, Any]] = flax.struct.field(pytree_node=False)
 
-    def with_hyper(self, hyper: Hyper) -> "Problem":
+    def with_hyper(self, hyper: Hyper) -> Problem:
         return Problem(self.start, hyper, self.context, self.loss)
 
 
@@ -99,12 +99,12 @@ class MetaGradient:
         """The state that it keeps in training. Raises the reason if it cannot train such a learner."""
         return {}
 
-    def descend(self, loop: "InnerLoop", problem: Problem) -> Descent:
+    def descend(self, loop: InnerLoop, problem: Problem) -> Descent:
         """The adapted weights, with this estimator's derivative."""
         return loop.run(problem)
 
     def loss(
-        self, loop: "InnerLoop", inner_problem: InnerProblem, params: Any, state: Any, key: jax.Array
+        self, loop: InnerLoop, inner_problem: InnerProblem, params: Any, state: Any, key: jax.Array
     ) -> tuple[jax.Array, Report]:
         """A scalar whose gradient is the estimate. The report's `state` is the next one."""
         problem, score = inner_problem(params)

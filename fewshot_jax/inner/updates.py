@@ -30,7 +30,7 @@ class TensorWise(Update):
     def init(self, key: jax.Array, weights: Weights) -> Weights:
         leaves, structure = jax.tree.flatten(weights)
         return jax.tree.unflatten(
-            structure, map(self.init_tensor, jax.random.split(key, len(leaves)), leaves)
+            structure, map(self.init_tensor, jax.random.split(key, len(leaves)), leaves, strict=True)
         )
 
     def __call__(

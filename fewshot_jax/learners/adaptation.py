@@ -40,7 +40,7 @@ class _Context(NamedTuple):
 class Adaptation:
     """Runs what no step changes, and states the inner `problem`. `finish` takes its solution."""
 
-    def __init__(self, learner: "Composed", variables: Variables, support: Examples, key: jax.Array) -> None:
+    def __init__(self, learner: Composed, variables: Variables, support: Examples, key: jax.Array) -> None:
         self._learner, self._key, (frozen, self._adapting) = learner, key, learner.split_backbone()
         head_key, self._view_key = jax.random.split(key)
         meta, body = variables["params"].get(META, {}), learner.backbone.own(variables["params"])

@@ -82,7 +82,7 @@ class Calibrated(Wrapper[Learner]):
     def predict(self, adapted: Scaled, inputs: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         return adapted.scale * self.learner.predict(adapted.adapted, inputs, mask)
 
-    def split_embedding(self) -> tuple[Embedding, "Calibrated"] | None:
+    def split_embedding(self) -> tuple[Embedding, Calibrated] | None:
         if (split := self.learner.split_embedding()) is None:
             return None
         return split[0], dataclasses.replace(self, learner=split[1])

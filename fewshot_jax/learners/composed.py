@@ -190,7 +190,7 @@ class Composed(Learner):
         stored = optax.incremental_update(statistics, variables[STATISTICS], RUNNING_RATE)
         return loss, Report(report.metrics, report.state | {STATISTICS: stored})
 
-    def for_testing(self, predictor: str | None = None, steps: int | None = None) -> "Composed":
+    def for_testing(self, predictor: str | None = None, steps: int | None = None) -> Composed:
         """The learner with `steps` inner steps, or with an untrained head in place of its own and none."""
         if predictor not in (None, self.head.name):
             if predictor not in heads.UNTRAINED:
@@ -207,7 +207,7 @@ class Composed(Learner):
         inner = dataclasses.replace(self.inner, steps=steps)
         return dataclasses.replace(self, head=self.head.for_testing(), inner=inner, test_steps=None)
 
-    def inductive(self) -> "Composed":
+    def inductive(self) -> Composed:
         """The same learner, but normalising by the support set if it would be transductive."""
         return dataclasses.replace(self, norm="support") if self.transductive else self
 

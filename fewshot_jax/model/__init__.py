@@ -78,7 +78,7 @@ class Model:
         checkpoint: str = "best",
         backbone: str | None = None,
         trust: str | Sequence[str] = (),
-    ) -> "Model":
+    ) -> Model:
         """Opens a workdir at its `best` or `latest` checkpoint, a shipped model, or a pretrained network.
 
         Args:
@@ -108,7 +108,7 @@ class Model:
     @classmethod
     def from_record(
         cls, record: Mapping[str, Any], backbone: str | None = None, trust: str | Sequence[str] = ()
-    ) -> "Model":
+    ) -> Model:
         """The model that `record` describes, without variables. It opens no connection."""
         config, trust = completed(record["config"]), (trust,) if isinstance(trust, str) else tuple(trust)
         network = Pretrained.from_json(record["network"]) if record.get("network") else None
@@ -127,12 +127,12 @@ class Model:
         return model.with_fixed_backbone({}) if record.get("fixed") else model
 
     @classmethod
-    def of_features(cls, encoding: Encoding) -> "Model":
+    def of_features(cls, encoding: Encoding) -> Model:
         """The model whose features are its inputs."""
         return cls._untrained(FEATURES, encoding, Backbone.of(), {})
 
     @classmethod
-    def _pretrained(cls, name: str) -> "Model":
+    def _pretrained(cls, name: str) -> Model:
         network, weights = hub.describe(name), hub.Weights(name)
         body = network.backbone(weights=weights)
         assert body.weights is not None
@@ -147,7 +147,7 @@ class Model:
         body: Backbone,
         params: Variables,
         network: Pretrained | None = None,
-    ) -> "Model":
+    ) -> Model:
         config = base_config("protonet")
         config.update_from_flattened_dict({"model.backbone": name, "data.name": "", "task.queries": 15})
         variables: Variables = {"params": params | {"head": {}}, STATISTICS: {}}
@@ -188,7 +188,7 @@ class Model:
             "modulated": getattr(self.learner, "modulation", None) is not None,
         }
 
-    def using(self, method: str | None) -> "Model":
+    def using(self, method: str | None) -> Model:
         """The same backbone under one of `METHODS`, or under your own. None keeps the model as it is."""
         if method is None or self._is_own(method):
             return self
@@ -219,7 +219,7 @@ class Model:
             self, learner=dataclasses.replace(learner, modulation=own.modulation), method=method
         )
 
-    def at(self, size: int | None = None, wanted: str = "float32") -> "Model":
+    def at(self, size: int | None = None, wanted: str = "float32") -> Model:
         """The same for pictures of another size, with a transformer's products in that precision."""
         chosen = precision.chosen(wanted)
         if wanted == "bfloat16" and not self.is_transformer:
@@ -229,7 +229,7 @@ class Model:
             self.tester(2, encoding=encoding)
         return dataclasses.replace(self, encoding=encoding, precision=chosen)
 
-    def with_fixed_backbone(self, variables: Variables) -> "Model":
+    def with_fixed_backbone(self, variables: Variables) -> Model:
         """Only its head still depends on the support set. The backbone has these variables."""
         learner = Composed(self.learner.backbone, self.learner.head, norm="running")
         return dataclasses.replace(self, learner=learner, variables=variables, is_fixed=True)

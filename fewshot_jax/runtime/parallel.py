@@ -23,7 +23,7 @@ class Parallel:
     vmap: bool
 
     @classmethod
-    def create(cls, batching: str = "auto", devices: int | None = None) -> "Parallel":
+    def create(cls, batching: str = "auto", devices: int | None = None) -> Parallel:
         """Uses the devices of all processes, or the first `devices` of them.
 
         Under `vmap`, adapted weights make grouped convolutions, and the activations of many tasks
@@ -42,7 +42,7 @@ class Parallel:
         """How many bytes of images one call should carry to all the devices."""
         return self.devices * (2**24 if self.mesh.devices.flat[0].platform == "cpu" else 2**28)
 
-    def sharing(self, tasks: int) -> "Parallel":
+    def sharing(self, tasks: int) -> Parallel:
         """The same on the most devices that can share `tasks` evenly, as many in each process."""
         devices = list(self.mesh.devices.flat)
         by_process = [list(own) for _, own in itertools.groupby(devices, lambda each: each.process_index)]

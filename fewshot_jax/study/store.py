@@ -73,7 +73,7 @@ class Store:
             with atomic(self._file(trial)) as path:
                 path.write_text(json.dumps({"format": FORMAT} | content))
 
-    def merge(self, other: "Store", trials: list[Trial]) -> int:
+    def merge(self, other: Store, trials: list[Trial]) -> int:
         """Takes over the scores that only `other` has. Returns the number of those cells."""
         if not (other.path / "scores").is_dir():
             raise UserError(f"{other.path} has no scores folder: name a workdir that was run at this scale.")
@@ -85,7 +85,7 @@ class Store:
                 added += len(new)
         return added
 
-    def require_same_data(self, trials: Iterable[Trial], *others: "Store") -> dict[str, str]:
+    def require_same_data(self, trials: Iterable[Trial], *others: Store) -> dict[str, str]:
         """Returns each dataset's fingerprint. Scores on different copies could not be compared."""
         known: dict[str, str] = {}
         for trial in trials:

@@ -24,7 +24,7 @@ class Cell(NamedTuple):
     costs: bool = False  # Whether to measure calibration and time too.
 
     @property
-    def episodes(self) -> "Cell":
+    def episodes(self) -> Cell:
         """What cells with the same inputs have in common."""
         return self._replace(predictor="", steps=0, similarity=False)
 

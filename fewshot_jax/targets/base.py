@@ -36,7 +36,7 @@ class Estimate:
         """Half the width of the mean's 95% interval."""
         return float(1.96 * self.per_task.std(ddof=1) / math.sqrt(len(self.per_task)))
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
+    def __sub__(self, other: Estimate) -> Estimate:
         return Estimate(self.per_task - other.per_task)
 
 
@@ -60,10 +60,10 @@ class Target(abc.ABC):
         """Each example's loss, [n]."""
 
     @abc.abstractmethod
-    def metrics(self, outputs: Outputs, examples: "Examples") -> Metrics:
+    def metrics(self, outputs: Outputs, examples: Examples) -> Metrics:
         """One task's scalar scores besides the loss. Training logs them."""
 
-    def statistics(self, outputs: Outputs, examples: "Examples") -> Metrics:
+    def statistics(self, outputs: Outputs, examples: Examples) -> Metrics:
         """Arrays that add up over tasks, for figures that are no mean of scores."""
         return {}
 
@@ -97,14 +97,14 @@ class Target(abc.ABC):
         return f"{self.title} {figures[self.headline]:.4g} ± {figures['ci95']:.2g}"
 
     @abc.abstractmethod
-    def as_vectors(self, examples: "Examples") -> jax.Array:
+    def as_vectors(self, examples: Examples) -> jax.Array:
         """[n, width]: what a linear map's outputs should be."""
 
-    def as_context(self, examples: "Examples") -> jax.Array:
+    def as_context(self, examples: Examples) -> jax.Array:
         """[n, width]: what the targets tell a network that reads the support set."""
         return self.as_vectors(examples)
 
-    def present(self, support: "Examples") -> jax.Array | None:
+    def present(self, support: Examples) -> jax.Array | None:
         """bool [ways]: the logits that this support set allows, or None to rule out nothing."""
         return None
 
@@ -112,7 +112,7 @@ class Target(abc.ABC):
     def made_up(self, count: int, ways: int) -> tuple[np.ndarray, int | None]:
         """Any fixed targets of `count` examples, with their `Examples.ways`."""
 
-    def plot(self, tasks: "Task", predict: Predict, to_units: Callable[[Any], Any]) -> "Figure | None":
+    def plot(self, tasks: Task, predict: Predict, to_units: Callable[[Any], Any]) -> Figure | None:
         """A picture of the predictions for some stacked tasks. `to_units` undoes the inputs' encoding."""
         return None
 

@@ -29,11 +29,11 @@ class Classes(Target):
     def losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
 
-    def metrics(self, outputs: jax.Array, examples: "Examples") -> Metrics:
+    def metrics(self, outputs: jax.Array, examples: Examples) -> Metrics:
         hits = (outputs.argmax(axis=-1) == examples.targets) & jnp.isfinite(outputs).all(axis=-1)
         return {"accuracy": hits.mean(where=examples.mask)}
 
-    def statistics(self, outputs: jax.Array, examples: "Examples") -> Metrics:
+    def statistics(self, outputs: jax.Array, examples: Examples) -> Metrics:
         return {"bins": confidence_bins(outputs, examples.targets, examples.kept)}
 
     def merit(self, scores: Scores) -> float:
@@ -55,13 +55,13 @@ class Classes(Target):
     def summary(self, figures: Mapping[str, Any]) -> str:
         return f"{figures['accuracy']:.2f} ± {figures['ci95']:.2f}%"
 
-    def as_vectors(self, examples: "Examples") -> jax.Array:
+    def as_vectors(self, examples: Examples) -> jax.Array:
         return examples.membership.astype(examples.inputs.dtype)
 
-    def as_context(self, examples: "Examples") -> jax.Array:
+    def as_context(self, examples: Examples) -> jax.Array:
         return self.as_vectors(examples)[:, :0]  # Each episode numbers its classes anew.
 
-    def present(self, support: "Examples") -> jax.Array | None:
+    def present(self, support: Examples) -> jax.Array | None:
         return None if support.mask is None else support.present
 
     def made_up(self, count: int, ways: int) -> tuple[np.ndarray, int]:

@@ -49,7 +49,7 @@ class Reals(Target):
             return -outputs.log_density(targets)
         return jnp.square(outputs - targets).mean(axis=-1)
 
-    def metrics(self, outputs: Outputs, examples: "Examples") -> Metrics:
+    def metrics(self, outputs: Outputs, examples: Examples) -> Metrics:
         if not isinstance(outputs, Mixture):
             return {}
         return {
@@ -69,13 +69,13 @@ class Reals(Target):
         nll = scores["loss"].mean + len(self.mean) * math.log(self.scale)
         return {"nll": nll, "coverage": 100 * scores["coverage"].mean}
 
-    def as_vectors(self, examples: "Examples") -> jax.Array:
+    def as_vectors(self, examples: Examples) -> jax.Array:
         return examples.targets
 
     def made_up(self, count: int, ways: int) -> tuple[np.ndarray, None]:
         return np.sin(np.arange(count * len(self.mean))).reshape(count, -1), None
 
-    def plot(self, tasks: "Task", predict: Predict, to_units: Callable[[Any], Any]) -> "Figure":
+    def plot(self, tasks: Task, predict: Predict, to_units: Callable[[Any], Any]) -> Figure:
         """The first output: over the input if there is only one, and otherwise against the true value."""
         from matplotlib.figure import Figure
 

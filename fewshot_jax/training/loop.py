@@ -149,7 +149,7 @@ def _validate(
 
 
 def _require_finite(metrics: dict[str, np.ndarray], first: int, workdir: Workdir) -> None:
-    finite = np.isfinite(list(metrics.values())).all(axis=(0, 2))
+    finite = np.isfinite(np.stack(list(metrics.values()))).all(axis=(0, 2))
     if not finite.all():
         saved = workdir.latest.step()
         kept = f"the checkpoint of step {saved} is kept" if saved else "nothing was saved yet"

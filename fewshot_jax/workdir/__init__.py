@@ -54,7 +54,7 @@ class Workdir:
     """One run's folder. `latest` and `best` are its checkpoints."""
 
     @classmethod
-    def named(cls, name: str) -> "Workdir":
+    def named(cls, name: str) -> Workdir:
         """A shipped model's, or else the one at that path."""
         return cls(SHIPPED / name if name in shipped_names() else name)
 
@@ -65,16 +65,16 @@ class Workdir:
         )
         self.best = Checkpoints(self.path / _CHECKPOINTS / "best", 1, "evaluate with --checkpoints=latest")
 
-    def for_seed(self, seed: int) -> "Workdir":
+    def for_seed(self, seed: int) -> Workdir:
         """Where a run of several seeds keeps this one."""
         return Workdir(self.path / f"seed{seed}")
 
     @property
-    def pretraining(self) -> "Workdir":
+    def pretraining(self) -> Workdir:
         """Where a first stage keeps its checkpoints and metrics."""
         return Workdir(self.path / _PRETRAINING)
 
-    def seeds(self) -> "list[Workdir]":
+    def seeds(self) -> list[Workdir]:
         return [Workdir(record.parent) for record in sorted(self.path.glob(f"seed[0-9]*/{RECORD}"))]
 
     def is_unused(self) -> bool:

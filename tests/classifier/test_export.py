@@ -2,12 +2,14 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from experiments import outputs
 from fewshot_jax import FewShotClassifier
 from fewshot_jax.classifier.export import to_onnx
 from tests.experiments.test_commands import fewshot
 from tests.networks import swatches, tiny_dinov2, tiny_siglip
+from tests.test_docs import example
 
 pytest.importorskip("jax2onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -29,12 +31,17 @@ def assert_same_answers(model, classifier, queries):
         assert metadata["novelty_threshold"] == classifier.novelty_threshold_
 
 
-def test_the_command_exports_a_saved_classifier_and_replaces_only_its_own(tmp_path):
+def test_the_command_exports_a_saved_classifier_and_replaces_only_its_own(tmp_path, monkeypatch):
     classifier = FewShotClassifier(tiny_dinov2(tmp_path / "network"), precision="float32").fit(IMAGES, LABELS)
     classifier.save(tmp_path / "saved")
-    fewshot(tmp_path, "export", "--classifier=saved", "--output=out.onnx")
-    assert_same_answers(tmp_path / "out.onnx", classifier, BLENDS)
-    assert outputs.output_path(str(tmp_path / "out.onnx"), "--output", outputs.ONNX)
+    fewshot(tmp_path, "export", "--classifier=saved", "--output=pets.onnx")
+    assert_same_answers(tmp_path / "pets.onnx", classifier, BLENDS)
+    assert outputs.output_path(str(tmp_path / "pets.onnx"), "--output", outputs.ONNX)
+
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(QUERIES[-1]).save("new.jpg")
+    exec(example("predict.md", 1), names := {})
+    assert names["label"] == "blue"
 
 
 @pytest.mark.parametrize("case", ["names", "several labels", "conv4"])

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -13,7 +13,6 @@ from tqdm import tqdm
 from fewshot_jax.data.files import storage
 from fewshot_jax.errors import UserError
 
-T = TypeVar("T")
 Content = bytes | np.ndarray
 
 MAX_FILE_BYTES = 2**30
@@ -82,7 +81,7 @@ def check_file_size(size: int, name: str) -> None:
         raise UserError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB; shrink or remove it.")
 
 
-def map_decoded(
+def map_decoded[T](
     kind: FileKind,
     function: Callable[[Entry, Any], T],
     entries: Iterable[Entry],

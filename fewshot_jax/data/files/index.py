@@ -68,7 +68,7 @@ class Index:
             np.savez(file, allow_pickle=False, header=json.dumps(header).encode(), **digests)
 
     @classmethod
-    def load(cls, path: Path, remedy: str) -> "Index":
+    def load(cls, path: Path, remedy: str) -> Index:
         try:
             with np.load(path) as file:
                 arrays = dict(file)

@@ -63,7 +63,7 @@ def lists_files(table: Path, kind: FileKind) -> bool:
     try:
         row = next(_read(table, kind))
         return kind.has_name(row.path) or bool(_Locator(table, kind)(row))
-    except (UserError, StopIteration):
+    except UserError, StopIteration:
         return False
 
 

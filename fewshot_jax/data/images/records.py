@@ -27,7 +27,7 @@ def find_tfds(name: str) -> Source | None:
 
     try:
         builder = read_only_builder.builder_from_files(name, data_dir=storage.data_dir())
-    except (registered.DatasetNotFoundError, ValueError):
+    except registered.DatasetNotFoundError, ValueError:
         return None
     folder = Path(builder.data_dir)
     files = sorted(map(str, folder.iterdir()))

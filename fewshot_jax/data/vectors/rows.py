@@ -72,7 +72,7 @@ class Rows:
         groups: ArrayLike | None = None,
         splits: ArrayLike | None = None,
         headings: Sequence[str] = (),
-    ) -> "Rows":
+    ) -> Rows:
         count = len(x := numbers(inputs, "inputs", most_axes=3))
         y = None if targets is None else numbers(targets, "targets").astype(np.float64)
         if y is not None and len(y) != count:

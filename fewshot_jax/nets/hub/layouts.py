@@ -59,7 +59,8 @@ def require_options(config: Json, kind: str, **values: Any) -> None:
 
 def processed(architecture: ViT | ResNet, options: Json) -> Pretrained:
     """The network behind the image processor of `transformers` that has these options."""
-    return Pretrained(architecture, _preprocessing(options), *_pixel_statistics(options))
+    mean, deviation = _pixel_statistics(options)
+    return Pretrained(architecture, _preprocessing(options), mean, deviation)
 
 
 def _pixel_statistics(options: Json) -> list[tuple[float, ...]]:
