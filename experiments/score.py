@@ -71,16 +71,18 @@ def _tested(fitted: Fitted, rule: Rule, path: str) -> tuple[list[str], np.ndarra
     test, labels = classifier_flags.labelled(fitted, user_path(path))
     answers = readable(fitted.answers(test.items, classifier_flags.uses_cache()))
     true, given = collections.defaultdict[object, set[str]](set), {}
+    left_out = 0
     for index, (own, answer) in enumerate(zip(labels, answers, strict=True)):
+        left_out += answer.example is not None
         if answer.example is None:
             key = (
-                answer.identity if fitted.multilabel else index
-            )  # A file may lie in several classes' folders.
+                fitted.multilabel and answer.identity
+            ) or index  # A file may lie in several classes' folders.
             true[key].update(map(text, own))
             given[key] = rule.marks(fitted, answer)
     if not given:
         raise UserError(f"Every input in {path} is one of the examples: test on others.")
-    if not fitted.multilabel and (left_out := len(labels) - len(given)):
+    if left_out:
         logger.warning("%d of the inputs are examples, and are left out.", left_out)
     names = list(map(text, fitted.classes.tolist()))
     if others := sorted(set().union(*true.values()) - set(names)):

@@ -1,4 +1,5 @@
 const { examples, multilabel } = JSON.parse(document.getElementById("given").textContent);
+const classes = document.getElementById("classes");
 const download = document.getElementById("download");
 const tiles = [...document.querySelectorAll("figure[data-path]")].map((figure) => ({
   figure,
@@ -14,6 +15,13 @@ function update() {
   download.disabled = !kept().length;
 }
 
+// Two spellings of one name would be two classes. A new name joins the list.
+function asSpelledBefore(typed) {
+  const name = typed.trim();
+  const known = [...classes.options].find(({ value }) => value.toLowerCase() === name.toLowerCase());
+  return (known ?? classes.appendChild(new Option(name, name))).value;
+}
+
 // A spreadsheet would run a name such as =1+1. The commands drop the apostrophe when they read the table.
 function cell(text) {
   const isFormula = /^[=+\-@]/.test(text) && Number.isNaN(Number(text));
@@ -26,7 +34,7 @@ for (const { label, keep } of tiles) {
     if (!multilabel) [label.placeholder, label.value] = [label.value, ""];
   });
   label.addEventListener("blur", () => {
-    label.value ||= label.placeholder;
+    label.value = (label.value || label.placeholder).replace(multilabel ? /[^|]+/g : /.+/, asSpelledBefore);
     update();
   });
   label.addEventListener("input", () => (keep.checked = true));

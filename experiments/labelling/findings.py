@@ -3,6 +3,7 @@
 import collections
 
 from fewshot_jax.classifier.fitted import Fitted
+from fewshot_jax.data.files.delimited import BETWEEN_LABELS
 
 from .rows import text
 
@@ -11,10 +12,12 @@ _MOST_NAMED = 20
 
 def findings(fitted: Fitted) -> list[str]:
     support, classes = fitted.support, fitted.classes.tolist()
-    counts = collections.Counter(label for each in support.labels for label in each)
+    counts = collections.Counter(label for row in fitted.rows for label in support.labels[row])
     listed = [f"{text(label)} ({counts[label]})" for label in classes[:_MOST_NAMED]]
     lines = [f"{len(classes)} classes: {', '.join(listed)}{' and more' * (len(classes) > _MOST_NAMED)}."]
-    if not support.labels:
+    if not fitted.multilabel and any(BETWEEN_LABELS in text(label) for label in classes):
+        lines.append(f"If {BETWEEN_LABELS} joins several labels, add --multilabel.")
+    if fitted.state.adapted is None:
         return [*lines, "Their names alone decide. A few examples of each would test them, and add to them."]
     if copies := len(support.labels) - len(fitted.rows):
         lines.append(f"{copies} example(s) are copies of others in their class, and count once.")

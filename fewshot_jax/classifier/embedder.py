@@ -25,12 +25,13 @@ _LARGEST_CACHED = 2**14  # Values per input. The inputs of a block that adapts w
 
 
 class Embedded(NamedTuple):
-    identity: str  # What the input's content is known by.
+    identity: str  # What the input's content is known by. It is empty if others may equal it by chance.
     value: np.ndarray
 
 
 class _Prepared(NamedTuple):
     digest: bytes
+    identity: str
     value: np.ndarray
     is_embedded: bool
 
@@ -90,19 +91,13 @@ class Embedder:
         """The embeddings, stacked."""
         return np.array([each.value for each in self.each(items, description, use_cache)])
 
-    def identity(self, item: Any) -> str:
-        """That of the item's embedding, without computing it. It is empty if the item cannot be read."""
-        try:
-            return _identity(self.reader.digest(self.reader.read(item, "")))
-        except UserError:
-            return ""
-
     def _prepare(self, cache: EmbeddingCache | None, item: Any, name: str) -> _Prepared | UserError:
         try:
             digest = self.reader.digest(content := self.reader.read(item, name))
+            identity = digest[:8].hex() if self.reader.is_distinctive(content) else ""
             if cache and (known := cache.get(digest)) is not None:
-                return _Prepared(digest, known, True)
-            return _Prepared(digest, self.reader.encode(content, name), False)
+                return _Prepared(digest, identity, known, True)
+            return _Prepared(digest, identity, self.reader.encode(content, name), False)
         except UserError as error:
             return error
 
@@ -115,7 +110,7 @@ class Embedder:
             if cache:
                 cache.put(new)
         return [
-            x if isinstance(x, UserError) else Embedded(_identity(x.digest), new.get(x.digest, x.value))
+            x if isinstance(x, UserError) else Embedded(x.identity, new.get(x.digest, x.value))
             for x in prepared
         ]
 
@@ -126,7 +121,3 @@ def readable[Result](results: Iterable[Result | UserError]) -> Iterator[Result]:
         if isinstance(each, UserError):
             raise each
         yield each
-
-
-def _identity(digest: bytes) -> str:
-    return digest[:8].hex()

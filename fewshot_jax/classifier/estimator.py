@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -49,7 +49,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         classes_: The labels, in the order of `predict_proba`'s columns.
         n_examples_: The number of examples. Copies within a class count once.
         held_out_hits_: For each example that shares its class, whether it is labelled rightly when left out.
-            Their mean estimates the accuracy.
+            Their mean estimates the accuracy. Like the next two, it is not saved.
         folds_: In how many turns they were left out. With as many as there are examples, one at a time.
         suspects_: The examples that look mislabelled, the likeliest first.
     """
@@ -108,16 +108,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each input, [inputs]. With several labels, bool [inputs, classes]."""
-        marks = self._stacked([self._rule.marks(self._fitted, each) for each in self._answers(X)], bool)
-        if self._fitted.multilabel:
-            return marks
-        found = self.classes_[marks.argmax(axis=1)]
-        if not (self.threshold or self.unknown):
-            return found
-        unlabelled = labels.unused_label(self.classes_) if self.unlabelled == "auto" else self.unlabelled
-        is_text = {isinstance(each, str | bytes) for each in (unlabelled, self.classes_[0])}
-        found = found.astype(object) if len(is_text) > 1 else found
-        return np.where(marks.any(axis=1), found, np.array(unlabelled))
+        return self._labels(self._answers(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[inputs, classes]. An unreadable input is an error."""
@@ -138,7 +129,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """The backbone's features, [inputs, width]."""
         if not self._fitted.decision.has_features:
             raise UserError(f"{self._fitted.model.method_name} has no backbone, and so no features.")
-        return np.array([each.features for each in self._answers(X)])
+        features = [each.features for each in self._answers(X)]
+        return np.array(features) if features or self._fitted.points is None else self._fitted.points[:0]
+
+    def fit_transform(self, X: Any, y: Any) -> np.ndarray:
+        """`fit`, and then `transform` of the examples."""
+        return self.fit(X, y).transform(X)
 
     def nearest(self, X: Any, k: int = 3) -> list[list[Neighbour]]:
         """For each input, the `row`, `name`, `label` and `distance` of its nearest examples, in order."""
@@ -158,7 +154,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def example_labels(self, X: Any) -> list[Any]:
         """For each input, its given label if it is one of the examples, and otherwise None."""
-        given = map(self._fitted.given.get, map(self._fitted.embedder.identity, self.reader.items(X)))
+        answers = self._fitted.answers(self.reader.items(X), self.cache)
+        given = (None if isinstance(each, UserError) else each.example for each in answers)
         return [None if each is None else self._fitted.label(each) for each in given]
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
@@ -166,17 +163,21 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
         An input without a label is right only if its own is `unlabelled`. With several labels, all must be.
         """
-        found = self.predict(items := self.reader.items(X))
+        answers = [each._replace(features=np.zeros(0)) for each in self._answers(X)]
+        if not answers:
+            raise UserError("There are no inputs to score.")
+        found, counted = self._labels(answers), np.array([each.example is None for each in answers])
         if self._fitted.multilabel:
-            given = labels.per_example(y, len(items), True)
+            given = labels.per_example(y, len(found), True, self.classes_.tolist())
             hits = [
                 set(self.classes_[row].tolist()) == set(own) for row, own in zip(found, given, strict=True)
             ]
-        elif (y := np.asarray(y)).shape in (found.shape, (*found.shape, 1)):
-            hits = found == y.ravel()
-        else:
+        elif (y := np.asarray(y)).shape not in (found.shape, (*found.shape, 1)):
             raise UserError(f"The labels have shape {y.shape}: give one for each of the {len(found)} inputs.")
-        counted = np.array([label is None for label in self.example_labels(items)], bool)
+        elif {y.dtype.kind, self.classes_.dtype.kind} in ({"U", "i"}, {"U", "f"}):
+            raise UserError("The labels and the classes mix text and numbers: give only one kind.")
+        else:
+            hits = found == y.ravel()
         if 0 < counted.sum() < len(counted):
             logger.warning("%d of the inputs are examples, and are left out of the score.", (~counted).sum())
         weights = (1 if sample_weight is None else np.asarray(sample_weight)) * (counted | ~counted.any())
@@ -200,6 +201,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             os.fspath(fitted.model.path), fitted.model.method, cache=cache, backbone=backbone, trust=trust
         )
         self.set_params(**rule._asdict(), classes=dict(fitted.named) or None, names=fitted.uses_names)
+        self.set_params(
+            size=fitted.model.encoding.columns().get("image_size"), precision=fitted.model.precision
+        )
         return self._keep(fitted)
 
     @property
@@ -209,11 +213,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def _rule(self) -> Rule:
-        return Rule(self.threshold, self.unknown, self.unlabelled)
+        return Rule(self.threshold or 0, self.unknown, self.unlabelled)
 
     def _learn(self, earlier: Fitted, X: Any, y: Any) -> Self:
         items = earlier.reader.items(X)
-        given = labels.per_example(y, len(items), earlier.multilabel)
+        given = labels.per_example(y, len(items), earlier.multilabel, earlier.classes.tolist())
         self._rule.require_valid(fitted := earlier.learn(items, given, cache=self.cache))
         self.held_out_hits_, suspects, self.folds_ = fitted.review
         self.suspects_ = list(suspects)
@@ -222,6 +226,19 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def _keep(self, fitted: Fitted) -> Self:
         self._core, self.classes_, self.n_examples_ = fitted, fitted.classes, len(fitted.rows)
         return self
+
+    def _labels(self, answers: Iterable[Answer]) -> np.ndarray:
+        (rule := self._rule).require_valid(fitted := self._fitted)
+        marks = self._stacked([rule.marks(fitted, each) for each in answers], bool)
+        if fitted.multilabel:
+            return marks
+        found = self.classes_[marks.argmax(axis=1)]
+        if not (rule.threshold or rule.unknown):
+            return found
+        unlabelled = labels.unused_label(self.classes_) if rule.unlabelled == "auto" else rule.unlabelled
+        is_text = {isinstance(each, str | bytes) for each in (unlabelled, self.classes_[0])}
+        found = found.astype(object) if len(is_text) > 1 else found
+        return np.where(marks.any(axis=1), found, np.array(unlabelled))
 
     def _answers(self, X: Any) -> Iterator[Answer]:
         return readable(self._fitted.answers(self.reader.items(X), self.cache))

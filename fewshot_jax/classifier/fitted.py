@@ -108,7 +108,7 @@ class Fitted:
             )
         self._require_abilities(classes)
         added = Support.of(self.embedder, items, labels, names, cache)
-        fitted = self.fit(self.support.followed_by(added.united() if self.multilabel else added))
+        fitted = self.fit(self.support.followed_by(added, self.multilabel))
         vars(fitted)["embedder"] = self.embedder  # It holds the weights on the device.
         return fitted
 
@@ -120,13 +120,8 @@ class Fitted:
 
     def decide(self, inputs: Sequence[Embedded]) -> Iterator[Answer]:
         outputs = self._decide(np.stack([each.value for each in inputs]))
-        for (identity, _), chances, novelty, features in zip(inputs, *outputs, strict=True):
-            yield Answer(chances, float(novelty), features, identity, self.given.get(identity))
-
-    @functools.cached_property
-    def given(self) -> dict[str, tuple[Any, ...]]:
-        """The examples' labels, by their identities."""
-        return dict(zip(self.support.identities, self.support.labels, strict=True))
+        for each, chances, novelty, features in zip(inputs, *outputs, strict=True):
+            yield Answer(chances, float(novelty), features, each.identity, self.support.labels_of(each))
 
     def point(self, answer: Answer) -> np.ndarray:
         """[d]: where the input lies among `points`."""
@@ -170,9 +165,9 @@ class Fitted:
         shown, classes = classes_of(labels), classes_of([*labels, self.named])
         if self.multilabel and not len(shown):
             raise UserError("No example has a label: mark the classes of each.")
-        if not self.multilabel and (len(shown) == 1 or len(classes) < 2):
+        if not self.multilabel and len(classes) < 2:
             what = "The support set has" if labels else "There is"
-            raise UserError(f"{what} {len(shown) or len(classes)} class: give at least two.")
+            raise UserError(f"{what} {len(classes)} class: give at least two.")
         return classes
 
     def _for_examples(
@@ -220,10 +215,15 @@ class Fitted:
         classes, rows = self._classes_of(support.labels), support.distinct_rows()
         vectors = self._text_vectors(classes)
         fitted = dataclasses.replace(self, support=support, classes=classes, rows=rows)
-        if support.embeddings is None:
-            assert vectors is not None
-            return dataclasses.replace(fitted, state=State(names=Names.alone(vectors)), points=vectors[:0])
+        if vectors is None or len(classes_of(support.labels)) > 1:
+            return fitted._by_examples(vectors)
+        features = vectors[:0] if support.embeddings is None else support.embeddings[rows, : len(vectors.T)]
+        state = State(names=Names.alone(vectors))
+        return dataclasses.replace(fitted, state=state, points=state.space.place(features), review=Review())
 
+    def _by_examples(self, vectors: np.ndarray | None) -> Self:
+        support, classes, rows = self.support, self.classes, self.rows
+        assert support.embeddings is not None
         marks = membership([support.labels[row] for row in rows], classes)
         own, shown = marks[:, (present := marks.any(axis=0))], classes[present].tolist()
         if self.multilabel and own.all(axis=0).any():
@@ -242,7 +242,7 @@ class Fitted:
                 names, held_out = Names.with_examples(vectors, points, marks, held_out)
                 state = state._replace(names=names)
         fitted = dataclasses.replace(
-            fitted,
+            self,
             support=support if self.can_grow else dataclasses.replace(support, embeddings=None),
             state=state,
             points=points,

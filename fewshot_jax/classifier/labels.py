@@ -1,5 +1,6 @@
 """The labels of examples: one each, or in multi-label classification any number."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -21,13 +22,21 @@ def are_several(y: Any) -> bool:
     )
 
 
-def per_example(y: Any, count: int, several: bool) -> Labels:
+def per_example(y: Any, count: int, several: bool, classes: Sequence[Any] = ()) -> Labels:
+    """A matrix's columns are the `classes`, if there are any yet, and otherwise 0, 1 and so on."""
     if not several:
+        if are_several(y):
+            raise UserError("This classifier gives one label to an input: fit a new one for several.")
         return [(each,) for each in one_per_example(y, "labels", count).tolist()]
     if len(rows := _rows(y)) != count:
         raise UserError(f"There are labels for {len(rows)} inputs: give them for each of the {count}.")
     if _is_indicator(rows):
-        return [tuple(np.flatnonzero(row).tolist()) for row in rows]
+        if classes and len(classes) != len(rows[0]):
+            raise UserError(
+                f"The labels have {len(rows[0])} columns, but there are {len(classes)} classes: "
+                "give a set of labels for each input."
+            )
+        return [tuple(itertools.compress(classes or itertools.count(), row)) for row in rows]
     if getattr(y, "ndim", 0) == 2 and y.shape[1] > 1:
         raise UserError("The matrix of labels holds other values than 0 and 1: mark each class with 1.")
     rows = [
@@ -66,6 +75,7 @@ def unused_label(classes: np.ndarray) -> Any:
 
 
 def _rows(y: Any) -> list[Any]:
+    y = y.toarray() if hasattr(y, "toarray") else y
     return list(np.asarray(y) if hasattr(y, "shape") else y)
 
 

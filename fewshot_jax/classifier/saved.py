@@ -135,7 +135,7 @@ def _blank(model: Model, multilabel: bool, count: int, ways: int) -> tuple[Varia
     if multilabel:
         marked = Examples(examples.inputs, jnp.zeros((count, ways), bool), ways=ways)
         adapted = decision.learner.adapt(variables, marked, key)
-    elif count:
+    elif ways:
         adapted = decision.calibrated.adapt_by_prior(variables, examples, key)
     return _embedding_variables(model, variables), adapted
 

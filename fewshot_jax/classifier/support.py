@@ -2,13 +2,14 @@
 
 import collections
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fewshot_jax.classifier.embedder import Embedder
+from fewshot_jax.classifier.embedder import Embedded, Embedder
 from fewshot_jax.classifier.labels import Labels
 
 
@@ -34,29 +35,57 @@ class Support:
         identities, values = zip(*embedder.each(items, "Examples", use_cache), strict=True)
         return cls(labels, names, identities, np.array(values))
 
+    @functools.cached_property
+    def keys(self) -> list[Hashable]:
+        """Equal for the rows of one input, even if it came once as a file and once as pixels."""
+        if self.embeddings is None:
+            return list(self.identities)
+        pairs = enumerate(zip(self.identities, self.embeddings, strict=True))
+        return [_digest(embedding) if identity else row for row, (identity, embedding) in pairs]
+
+    def labels_of(self, embedded: Embedded) -> tuple[Any, ...] | None:
+        """Those that an input was given, if it is one of the examples."""
+        if not embedded.identity:
+            return None
+        found = self._labels.get(embedded.identity)
+        return self._labels.get(_digest(embedded.value)) if found is None else found
+
     def united(self) -> Support:
         """An input that was given several times has all its labels in each place."""
-        labels = collections.defaultdict[str, set[Any]](set)
-        for identity, each in zip(self.identities, self.labels, strict=True):
-            labels[identity].update(each)
-        return dataclasses.replace(self, labels=[tuple(sorted(labels[each])) for each in self.identities])
+        labels = collections.defaultdict[Hashable, set[Any]](set)
+        for key, each in zip(self.keys, self.labels, strict=True):
+            labels[key].update(each)
+        return dataclasses.replace(self, labels=[tuple(sorted(labels[key])) for key in self.keys])
 
-    def followed_by(self, later: Support) -> Support:
-        """Both. An input that comes again takes its later labels."""
+    def followed_by(self, later: Support, multilabel: bool) -> Support:
+        """Both. An input that comes again takes its later labels or, if all are of new classes, adds them."""
+        later = later.united() if multilabel else later
         if later.embeddings is None or self.embeddings is None:
             return later if later.labels else self
-        corrected = dict(zip(later.identities, later.labels, strict=True))
-        return Support(
-            [*map(corrected.get, self.identities, self.labels, strict=True), *later.labels],
+        known, labels = set().union(*self.labels), []
+        for identity, embedding, old in zip(self.identities, self.embeddings, self.labels, strict=True):
+            new = later.labels_of(Embedded(identity, embedding))
+            adds = multilabel and new and known.isdisjoint(new)
+            labels.append(old if new is None or adds else new)
+        both = Support(
+            [*labels, *later.labels],
             [*self.names, *later.names],
             [*self.identities, *later.identities],
             np.concatenate([self.embeddings, later.embeddings]),
         )
+        return both.united() if multilabel else both
 
     def distinct_rows(self) -> np.ndarray:
         """The first row of each input in each class. A copy that stayed would vouch for its original."""
-        first: dict[tuple[Any, bytes], int] = {}
-        for row, labels in enumerate(self.labels):
-            assert self.embeddings is not None
-            first.setdefault((labels, hashlib.sha256(self.embeddings[row].tobytes()).digest()), row)
+        first: dict[Hashable, int] = {}
+        for row, pair in enumerate(zip(self.labels, self.keys, strict=True)):
+            first.setdefault(pair, row)
         return np.array(list(first.values()), int)
+
+    @functools.cached_property
+    def _labels(self) -> dict[Hashable, tuple[Any, ...]]:
+        return dict(zip([*self.keys, *self.identities], 2 * self.labels, strict=True))
+
+
+def _digest(embedding: np.ndarray) -> bytes:
+    return hashlib.sha256(embedding.tobytes()).digest()

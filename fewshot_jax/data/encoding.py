@@ -102,6 +102,10 @@ class Reader[Encoded: Encoding](abc.ABC):
     def unlabelled(self, path: Path) -> Items:
         """The inputs in a file or folder."""
 
+    def is_distinctive(self, content: Any) -> bool:
+        """Whether equal content is a copy of it, and not equal by chance."""
+        return True
+
     def for_examples(self, contents: Iterable[tuple[Any, str]]) -> Encoded:
         """The encoding for a support set, given each example's content and name."""
         return self.encoding

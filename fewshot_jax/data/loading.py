@@ -89,11 +89,11 @@ def reader_for(encoding: Encoding) -> Reader:
 
 
 def encoding_as_features(inputs: Any) -> Encoding | None:
-    """For a matrix of numbers, or the `Path` of a file of them: the encoding that changes no value."""
+    """For a matrix of numbers, or the `Path` of a file of them: the encoding that takes them as they are."""
     if isinstance(inputs, Path):
         if not (inputs.is_file() and _holds_rows(inputs)):
             return None
-        rows = read_examples(inputs)
+        rows = read_examples(inputs, several=True)
         return Standardisation.unchanged(rows.inputs, rows.headings)
     if not is_matrix(inputs):
         return None

@@ -25,6 +25,7 @@ MISLABELLED = 0.05  # The share of support labels that may be wrong without deci
 
 _GAPS = (3.0, 5.0, 8.0, 14.0)  # Of the own class's logit over the others, for the likelihood.
 _REGIONS_PRIOR, _STANDARDISED_PRIOR = 6.0, 2.0  # The nats of evidence that the second view needs.
+_ENOUGH_COLUMNS = 8  # A direction that fewer columns decide says little.
 _MOST_LANDMARKS, _MOST_JUDGED = 1024, 2048
 _JITTER, _TINY = 1e-5, 1e-12
 
@@ -48,6 +49,7 @@ class View(NamedTuple):
 
 
 class Selection(NamedTuple):
+    by_direction: jax.Array  # bool []
     views: tuple[View, View]
     landmarks: tuple[jax.Array, jax.Array]  # [landmarks, d] in each view
     coefficients: jax.Array  # [kernels, landmarks, ways]
@@ -60,7 +62,8 @@ class Selected(Head):
     """Weighs two views of the features, a linear and a Gaussian kernel, and three shrinkages.
 
     The first view is a feature's direction. The second is that of the `regions` last values, which describe
-    the parts of an input. Without any, it is the features with each column standardised.
+    the parts of an input. Without any, it is the features with each column standardised. Where a few columns
+    dwarf the rest, as in measurements, the first is the features themselves.
     """
 
     name = "auto"
@@ -68,7 +71,10 @@ class Selected(Head):
     regions: int = 0
 
     def fit(self, weights: Any, support: Examples) -> Selection:
-        first, second = self._parts(jax.lax.stop_gradient(support.inputs))
+        features = jax.lax.stop_gradient(support.inputs)
+        sizes = unit(jnp.square(features).mean(axis=0, where=support.kept[:, None]))
+        by_direction = jnp.square(sizes.sum()) >= _ENOUGH_COLUMNS
+        first, second = self._parts(features, by_direction)
         views = View.of(first, support.kept, False), View.of(second, support.kept, not self.regions)
         points = tuple(
             jnp.where(support.kept[:, None], view(part), 0)
@@ -95,21 +101,24 @@ class Selected(Head):
 
         kernels = jnp.array(KERNELS, first.dtype)
         coefficients, biases, evidence = jax.lax.map(candidates, kernels)
-        prior = kernels[:, :1] * (_REGIONS_PRIOR if self.regions else _STANDARDISED_PRIOR)
+        prior = kernels[:, :1] * (_REGIONS_PRIOR if self.regions else by_direction * _STANDARDISED_PRIOR)
         weights = jax.nn.softmax(evidence - prior, axis=None)
         shares = weights.sum(axis=1)
-        return Selection(views, landmarks, coefficients * shares[:, None, None], shares @ biases, weights)
+        return Selection(
+            by_direction, views, landmarks, coefficients * shares[:, None, None], shares @ biases, weights
+        )
 
     def apply(self, fitted: Selection, features: jax.Array) -> jax.Array:
-        points = tuple(view(part) for view, part in zip(fitted.views, self._parts(features), strict=True))
+        parts = self._parts(features, fitted.by_direction)
+        points = tuple(view(part) for view, part in zip(fitted.views, parts, strict=True))
         pairs = _Pairs.of(points, fitted.landmarks)
         terms = (pairs.kernel(*kernel) @ fitted.coefficients[at] for at, kernel in enumerate(KERNELS))
         return sum(terms, fitted.bias)
 
-    def _parts(self, features: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _parts(self, features: jax.Array, by_direction: jax.Array) -> tuple[jax.Array, jax.Array]:
         if self.regions:
             return unit(features[:, : -self.regions]), unit(features[:, -self.regions :])
-        return unit(features), features
+        return jnp.where(by_direction, unit(features), features), features
 
 
 class _Pairs(NamedTuple):

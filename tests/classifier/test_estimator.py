@@ -201,6 +201,14 @@ def test_a_loaded_classifier_stores_queries_only_while_it_is_asked_to(fitted, tm
     assert storage.cache_dir("embeddings").exists()
 
 
+def test_a_file_and_its_pixels_are_one_example(network):
+    images, labels = swatches([2, 2, 2])
+    classifier = (
+        FewShotClassifier(network).fit(list(map(encode, images)), labels).partial_fit(images[:1], ["blue"])
+    )
+    assert (classifier.n_examples_, classifier.example_labels(images[:2])) == (6, ["blue", "red"])
+
+
 def test_copies_count_once_and_hide_no_wrong_label(network):
     images, labels = swatches([4, 4, 4])
     labels[5] = "red"

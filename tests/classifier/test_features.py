@@ -161,3 +161,31 @@ def test_bad_input_is_refused(options, labels, message, monkeypatch):
     monkeypatch.setattr(choice, "MOST_FOR_OTHER_METHODS", 2)
     with refused(message):
         FewShotClassifier(**options).fit(blobs(3)[0], labels)
+
+
+def test_measurements_of_one_example_each_count_by_their_size_too():
+    classifier = FewShotClassifier().fit([[10, 10], [20, 20.1], [40, 39.9]], list("sml"))
+    assert classifier.predict([[10, 10.3], [40, 41], [39, 40], [21, 20]]).tolist() == list("sllm")
+
+
+def test_a_large_offset_hides_no_difference():
+    inputs, labels = blobs(60)
+    assert (
+        FewShotClassifier().fit(1.7e9 + inputs[:30], labels[:30]).score(1.7e9 + inputs[30:], labels[30:]) == 1
+    )
+
+
+def test_plain_rows_that_are_equal_are_no_copies():
+    classifier = FewShotClassifier().fit([[0, 0]] * 9 + [[1, 1]] * 5, ["ok"] * 9 + ["bad"] * 5)
+    classifier.partial_fit([[0, 0]], ["bad"])
+    assert classifier.n_examples_ == 15
+    assert classifier.predict([[0, 0]]).tolist() == ["ok"]
+
+
+def test_a_matrix_of_labels_has_the_classes_for_columns_and_a_new_class_erases_no_label():
+    inputs, targets = blobs(30)
+    classifier = FewShotClassifier().fit(inputs, [[{"a"}, {"a", "b"}, set()][each] for each in targets])
+    queries = blobs(9, seed=1)[0]
+    assert classifier.score(queries, classifier.predict(queries)) == 1
+    classifier.partial_fit(inputs[:2], [[0, 1], [1, 1]]).partial_fit(inputs[1:2], ["c"])
+    assert classifier.example_labels(inputs[:3]) == [("b",), ("a", "b", "c"), ()]

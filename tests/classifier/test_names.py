@@ -73,6 +73,13 @@ def test_a_named_class_needs_no_example_even_after_saving(network, knowing, tmp_
     np.testing.assert_allclose(loaded.predict_proba(QUERIES).sum(axis=1), 1, atol=1e-6)
 
 
+def test_examples_of_one_class_are_kept_until_there_are_others(network, knowing, tmp_path):
+    FewShotClassifier(network, classes=list(COLOURS)).fit(*swatches([2, 0, 0])).save(tmp_path / "saved")
+    loaded = FewShotClassifier.load(tmp_path / "saved")
+    assert loaded.predict(QUERIES).tolist() == ANSWERS.tolist()
+    assert loaded.partial_fit(*swatches([0, 1, 0])).n_examples_ == 3
+
+
 def test_no_example_has_a_say_in_the_weights_that_judge_it():
     """The names are right for the first example alone, by far. That must not count in its favour."""
     marks, points = np.eye(2, dtype=bool)[[0, 0, 1, 1]], np.float32([[1, 0], [0, 0], [0, 0], [-0.001, 0]])

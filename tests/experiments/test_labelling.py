@@ -64,6 +64,7 @@ def test_labels_that_are_corrected_in_a_browser_teach_the_next_run(folder, tmp_p
         assert page.get_by_role("button").is_disabled()
         page.locator("#asked input[list]").fill(TYPED)
         page.locator("#class3 input[type=checkbox]").first.check()
+        page.locator("#class3 input[list]").first.fill("Red ")
         page.locator("#class2 input[list]").click()  # Looking at a label neither ticks nor clears it.
         with page.expect_download() as download:
             page.get_by_role("button").click()
@@ -95,15 +96,15 @@ def test_a_saved_classifier_takes_a_new_class_and_is_scored_on_what_is_no_exampl
 
 def test_a_table_of_numbers_needs_no_model_and_takes_several_labels(tmp_path):
     random = np.random.default_rng(0)
-    for name, count in (("examples", 24), ("new", 9)):
-        marks = np.array([[1, 0], [0, 1], [1, 1]])[np.arange(count) % 3]
+    for name, count in (("examples", 24), ("new", 12)):
+        marks = np.array([[1, 0], [0, 1], [1, 1], [0, 0]])[np.arange(count) % 4]
         values = marks * (10, 0.1) + random.normal(size=(count, 2)) * (0.3, 0.003)
-        lines = (f"{a},{b},{['hot', 'wet', 'wet | hot'][at % 3]}" for at, (a, b) in enumerate(values))
+        lines = (f"{a},{b},{['hot', 'wet', 'wet | hot', ''][at % 4]}" for at, (a, b) in enumerate(values))
         (tmp_path / f"{name}.csv").write_text("\n".join(["degrees,share,label", *lines]))
     fewshot(
         tmp_path, "predict", "--support=examples.csv", "--multilabel", "--inputs=new.csv", "--output=out.csv"
     )
-    assert [row["label"] for row in read_csv(tmp_path / "out.csv")] == ["hot", "wet", "hot|wet"] * 3
+    assert [row["label"] for row in read_csv(tmp_path / "out.csv")] == ["hot", "wet", "hot|wet", ""] * 3
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from fewshot_jax.targets import Classes, Reals
 logger = logging.getLogger(__name__)
 
 _MOST_NAMED = 12
-_DISTINCTIVE_VALUES = 8
+DISTINCTIVE_VALUES = 8
 
 
 def from_features(
@@ -210,7 +210,7 @@ class Rows:
     def _digests(self) -> list[int] | None:
         """What identifies each labelled row, unless rows are so plain that two may be equal by chance."""
         sample = self.inputs[:: max(1, len(self.inputs) // 100)]
-        if self.labels is None or np.median([len(np.unique(row)) for row in sample]) < _DISTINCTIVE_VALUES:
+        if self.labels is None or np.median([len(np.unique(row)) for row in sample]) < DISTINCTIVE_VALUES:
             return None
         hashes = (hashlib.sha256(np.float32(row).tobytes()).digest() for row in time_first(self.inputs))
         return [int.from_bytes(each[:8]) >> 1 for each in hashes]
@@ -233,6 +233,8 @@ def _plain_names(values: ArrayLike, what: str, count: int) -> list[str]:
 
 def is_matrix(values: Any) -> bool:
     """Whether they are rows of numbers, and not a list or a column of something else."""
+    if getattr(values, "ndim", 0) == 1 and len(values) and np.asarray(values).dtype.kind in "biuf":
+        raise UserError(f"The inputs have shape {values.shape}: give a row for each, as [inputs, features].")
     if len(getattr(values, "shape", ())) == 2:
         return values.shape[1] > 1 or np.asarray(values).dtype.kind in "biuf"
     first = np.asarray(values[0] if isinstance(values, list | tuple) and values else None)

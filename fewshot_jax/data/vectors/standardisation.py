@@ -10,6 +10,7 @@ import numpy as np
 from fewshot_jax.data.encoding import Encoding
 from fewshot_jax.errors import UserError
 
+_OFFSET, _LEAST_RANGE = 1e4, 10  # A column starts at 0 if it lies so many ranges away, as a timestamp may.
 _LONGER = 4  # An axis that is this many times as long as the one before it is time.
 
 
@@ -43,9 +44,11 @@ class Standardisation(Encoding):
 
     @classmethod
     def unchanged(cls, inputs: np.ndarray, names: Sequence[str] = ()) -> Self:
-        """The one that leaves such inputs as they are."""
-        *length, width = time_first(inputs).shape[1:]
-        return cls([0] * width, [1] * width, length[0] if length else None, names)
+        """The one that leaves such inputs as they are, but for an offset that float32 would lose them in."""
+        *length, width = (inputs := time_first(inputs)).shape[1:]
+        low, high = (extreme(inputs.reshape(-1, width), axis=0).astype(float) for extreme in (np.min, np.max))
+        offsets = np.where(np.abs(low) > _OFFSET * np.maximum(high - low, _LEAST_RANGE), low, 0)
+        return cls(offsets.tolist(), [1] * width, length[0] if length else None, names)
 
     @property
     def shape(self) -> tuple[int, ...]:

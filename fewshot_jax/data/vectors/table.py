@@ -65,17 +65,17 @@ class _Table(NamedTuple):
             f"{self.path} line {line} has {cell!r} under {self.header[at]!r}: give a plain number."
         )
 
-    def names(self, at: int) -> Sequence[str]:
-        if "" in (cells := self.columns[at]):
+    def names(self, at: int, may_be_empty: bool = False) -> Sequence[str]:
+        if "" in (cells := self.columns[at]) and not may_be_empty:
             line = self.lines[cells.index("")]
             raise UserError(
                 f"{self.path} line {line} has no {self.header[at]}; fill it in or delete the row."
             )
         return [unicodedata.normalize("NFC", cell) for cell in cells]
 
-    def distinct_names(self, at: int) -> Sequence[str]:
+    def distinct_names(self, at: int, may_be_empty: bool = False) -> Sequence[str]:
         """One class or group that was typed in two ways would become two."""
-        cells = self.names(at)
+        cells = self.names(at, may_be_empty)
         require_distinct_spellings(
             {name: f"{self.path} line {line}" for name, line in zip(cells, self.lines, strict=True)}
         )
@@ -100,8 +100,8 @@ def has_features(path: Path) -> bool:
     )
 
 
-def read(path: Path, features: Sequence[str] = (), only_inputs: bool = False) -> Rows:
-    """With `features`, it reads just those columns as the inputs."""
+def read(path: Path, features: Sequence[str] = (), only_inputs: bool = False, several: bool = False) -> Rows:
+    """With `features`, it reads just those columns as the inputs. With `several`, a label may be empty."""
     table = _read(path, features)
     roles = {} if only_inputs else _roles(table, features)
     free = [
@@ -121,7 +121,7 @@ def read(path: Path, features: Sequence[str] = (), only_inputs: bool = False) ->
         logger.info(
             "These columns of %s are not features: %s.", path.name, ", ".join(map(repr, unused[:_MOST_NAMED]))
         )
-    labels, targets = _targets(table, roles)
+    labels, targets = _targets(table, roles, several)
     groups = table.distinct_names(roles["group"]) if "group" in roles else None
     splits = table.names(roles["split"]) if "split" in roles else None
     inputs = np.column_stack(list(found.values()))
@@ -130,7 +130,9 @@ def read(path: Path, features: Sequence[str] = (), only_inputs: bool = False) ->
     )
 
 
-def _targets(table: _Table, roles: dict[str, int]) -> tuple[Sequence[str] | None, np.ndarray | None]:
+def _targets(
+    table: _Table, roles: dict[str, int], several: bool
+) -> tuple[Sequence[str] | None, np.ndarray | None]:
     """The labels, or else the real targets. `target` may head either."""
     if (at := roles.get("label", roles.get("value"))) is None:
         return None, None
@@ -146,7 +148,7 @@ def _targets(table: _Table, roles: dict[str, int]) -> tuple[Sequence[str] | None
         raise UserError(
             f"{table.path} has whole numbers under `target`: head classes `label`, and amounts `value`."
         )
-    return table.distinct_names(at), None
+    return table.distinct_names(at, may_be_empty=several), None
 
 
 def _read(path: Path, features: Sequence[str]) -> _Table:
