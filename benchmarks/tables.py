@@ -22,6 +22,7 @@ _NAMES = {
     FC100: "FC100",
     "cifar_fs": "CIFAR-FS",
     "cub": "CUB",
+    "caltech": "Caltech-101",
     "omniglot": "Omniglot",
     "steel": "Steel defects (NEU-DET)",
     "signs": "Traffic signs (GTSRB, 32 px)",
@@ -93,13 +94,50 @@ _PLAIN = {
         "protonet-norms",
         {"Filter": "{resample}", "`model.norm`": "`{norm}`", "Accuracy, %": _ACCURACY},
     ),
-    ("speed.md", "predict"): (
-        "predict-speed",
+    ("results.md", "unknown"): (
+        "labelling-unknown",
+        {
+            "Dataset": "{name}",
+            "Shots": "{shots}",
+            "AUROC": "{auroc}",
+            "Outsiders rejected": "{outsiders}",
+            "Others rejected": "{known}",
+        },
+    ),
+    ("results.md", "asking"): (
+        "labelling-asking",
+        {
+            "Dataset": "{name}",
+            "At random": "{random:.1f}",
+            "Asked": "{asked:.1f}",
+            "Lead": "{lead:+.1f} ± {lead_ci95:.1f}",
+        },
+    ),
+    ("results.md", "inspection"): (
+        "labelling-inspection",
+        {
+            "AUROC": "{auroc:.3f}",
+            "Defective tiles flagged": "{defective_flagged} of {defective}",
+            "Good tiles flagged": "{good_flagged} of {good}",
+        },
+    ),
+    ("speed.md", "calls"): (
+        "labelling-cpu",
+        {
+            "Images in a call": "{count}",
+            "Precision": "{precision}",
+            "Form": "`{form}`",
+            "Images per second": "{images_per_second}",
+            "Cosine to our features": "{cosine:.4f}",
+        },
+    ),
+    ("speed.md", "command"): (
+        "labelling-command",
         {
             "Form": "`{form}`",
-            "Images per second, once fitted": "{images_per_second}",
-            "Whole command, s": "{seconds}",
-            "Peak MiB": "{peak_mib}",
+            "First run, s": "{first_seconds}",
+            "Second run, s": "{second_seconds}",
+            "Peak MiB": "{peak_mib:.0f}",
         },
     ),
     ("speed.md", "relatives"): (
@@ -125,6 +163,7 @@ def pages() -> dict[Path, str]:
         "results.md": {
             "test": _test(),
             "validation": _validation(),
+            "default": _default(),
             "confidence": _confidence(),
             "safeguards": _safeguards(),
             "cifar": _cifar(),
@@ -139,6 +178,7 @@ def pages() -> dict[Path, str]:
     }
     for (name, mark), (files, columns) in _PLAIN.items():
         rows = (row for file in files.split() for row in _read(file))
+        rows = (row | {"name": _NAMES.get(row.get("dataset", ""), "")} for row in rows)
         lines = ([form.format(**_with_numbers(row)) for form in columns.values()] for row in rows)
         tables[name][mark] = table(list(columns), lines)
     texts = {}
@@ -206,6 +246,21 @@ def _test() -> str:
         for centroid, ours in zip(rows[::2], rows[1::2], strict=True)
     )
     return table(["Dataset", "Shots", "Nearest centroid, %", "Default, %", "Lead", "ECE", "NLL"], lines)
+
+
+def _default() -> str:
+    cells: dict[tuple[str, str], dict[str, Row]] = {}
+    for row in _read("labelling-accuracy"):
+        cells.setdefault((_NAMES[row["dataset"]], row["shots"]), {})[row["form"]] = row
+    shown, lines, figures = ("default", "siglip", "siglip-names"), [], []
+    for cell, rows in cells.items():
+        accuracy = {form: float(row["accuracy"]) for form, row in rows.items()}
+        best = max((form for form in rows if form not in shown), key=accuracy.__getitem__)
+        figures.append([accuracy[form] for form in ("lda", best, *shown)])
+        lda, head, *rest = (f"{each:.1f}" for each in figures[-1])
+        lines.append([*cell, lda, f"{head} (`{best}`)", *rest])
+    lines.append(["**Mean**", "", *(f"{statistics.mean(each):.1f}" for each in zip(*figures, strict=True))])
+    return table(["Dataset", "Shots", "`lda`", "Best single head", "Default", "SigLIP", "With names"], lines)
 
 
 def _validation() -> str:

@@ -10,7 +10,8 @@ from fewshot_jax.errors import UserError
 
 MOST_ASKED = 1000
 _MOST_CANDIDATES = 4000
-_LEAST_DOUBT = 1e-3
+# Chosen on validation classes. An input that brings only itself nearer is an outlier, and teaches little.
+_LEAST_DOUBT, _OWN_SHARE = 0.3, 0.3
 
 
 class Questions:
@@ -36,6 +37,8 @@ class Questions:
         if not self._heap or (examples := self._fitted.points) is None:
             return []
         doubts, rows, points = map(np.array, zip(*sorted(self._heap, reverse=True), strict=True))
+        centre, settle = points.mean(axis=0), self._fitted.state.space.settle
+        points, examples = settle(points - centre), settle(examples - centre)
         apart = distances(points, points)
         gaps = np.full(len(points), apart.max())
         for start in range(0, len(examples), _MOST_CANDIDATES):
@@ -46,7 +49,7 @@ class Questions:
 
         total, picks = gains(np.arange(len(points))), list[int]()
         while len(picks) < self._count and total.max() > -np.inf:
-            picks.append(pick := int(total.argmax()))
+            picks.append(pick := int((total - (1 - _OWN_SHARE) * doubts * gaps).argmax()))
             nearer = np.flatnonzero(apart[pick] < gaps)
             total -= gains(nearer)
             gaps[nearer] = apart[pick, nearer]
