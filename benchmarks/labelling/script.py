@@ -28,7 +28,9 @@ def main(form: str, name: str, support: str, images: str, output: str) -> None:
 
     @torch.inference_mode()
     def embed_batch(paths: tuple[Path, ...]) -> torch.Tensor:
-        pixels = processor([Image.open(path).convert("RGB") for path in paths], return_tensors="pt").pixel_values
+        pixels = processor(
+            [Image.open(path).convert("RGB") for path in paths], return_tensors="pt"
+        ).pixel_values
         return model(pixels).last_hidden_state[:, 0]
 
     def embed(paths: list[Path]) -> torch.Tensor:

@@ -71,6 +71,7 @@ class Selected(Head):
     regions: int = 0
 
     def fit(self, weights: Any, support: Examples) -> Selection:
+        support = jax.tree.map(jnp.asarray, support)
         features = jax.lax.stop_gradient(support.inputs)
         sizes = unit(jnp.square(features).mean(axis=0, where=support.kept[:, None]))
         by_direction = jnp.square(sizes.sum()) >= _ENOUGH_COLUMNS

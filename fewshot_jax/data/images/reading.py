@@ -4,16 +4,16 @@ import contextlib
 import functools
 import hashlib
 import io
-import math
 import os
 import struct
+import threading
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import pi_heif
 import PIL
-from PIL import Image, ImageCms, ImageFile, ImageOps, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from fewshot_jax.data.files.entries import Entry, FileKind, Item, read_bytes
 from fewshot_jax.data.images.depth import Depth
@@ -29,6 +29,7 @@ _SUFFIXES = (
     ".jxl",  # Pillow can't read it; an error is better than losing it quietly.
 )
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error)
+_PIXEL_LIMIT = threading.Lock()  # Pillow has one limit for all threads.
 _BITS = "fewshot_jax.bits"  # A key of a decoded picture's `info`.
 _DISPLAY_GAMMA, _SAME_GAMMA = 2.2, 0.05
 _DRAFT_SIDE = 512  # Large JPEGs decode several times faster at a reduced scale of at least this side.
@@ -112,14 +113,19 @@ def _central_box(image: Image.Image, width: int, height: int) -> tuple[int, int,
 
 def _open(file: IO[bytes]) -> ImageFile.ImageFile:
     _register_heic()
-    try:
-        return Image.open(file, formats=_FORMATS)
-    except Image.DecompressionBombError:
-        file.seek(0)
-        with contextlib.suppress(SyntaxError):  # A JPEG is decoded at a reduced scale, so it may be larger.
-            if math.prod((image := JpegImagePlugin.JpegImageFile(file)).size) <= MAX_JPEG_PIXELS:
-                return image
-        raise
+    with _PIXEL_LIMIT:
+        try:
+            return Image.open(file, formats=_FORMATS)
+        except Image.DecompressionBombError:
+            file.seek(0)
+            # A JPEG is decoded at a reduced scale, so it may be larger. Pillow refuses at twice its limit.
+            usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS // 2
+            try:
+                with contextlib.suppress(UnidentifiedImageError):
+                    return Image.open(file, formats=["JPEG"])
+            finally:
+                Image.MAX_IMAGE_PIXELS = usual
+            raise
 
 
 @functools.cache
@@ -190,6 +196,9 @@ def _to_rgb(image: Image.Image, white_is_zero: bool = False) -> Image.Image:
     if gamma and abs(gamma * _DISPLAY_GAMMA - 1) > _SAME_GAMMA:
         image = image.point(lambda value: round(255 * (value / 255) ** (1 / (gamma * _DISPLAY_GAMMA))))
     image = _on_white(image, alpha) if alpha else image
+    image = (
+        image.copy() if isinstance(image, ImageFile.ImageFile) else image
+    )  # A file's reader needs its info.
     image.info = {_BITS: bits}
     return image
 
