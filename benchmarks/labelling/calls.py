@@ -18,12 +18,13 @@ from benchmarks.labelling.job import Job, write_photographs
 from benchmarks.labelling.results import report
 from benchmarks.worker import Worker
 from fewshot_jax.model import DEFAULT
+from fewshot_jax.nets.precision import chosen
 from fewshot_jax.runtime.command import run
 
 MODEL = flags.DEFINE_string("model", DEFAULT, "A DINOv2 that has been downloaded already, or its folder.")
 TURNS = flags.DEFINE_integer("turns", 5, "How often each side is timed.", 1)
 
-_MANY = {"cpu": 48, "gpu": 1024}
+_MANY = {"cpu": 32, "gpu": 1024}
 _LEAST_COSINE = {"float32": 0.999, "bfloat16": 0.99, "int8": 0.7}  # Between a side's features and ours.
 
 Sides = dict[tuple[Job, str], Worker]
@@ -32,6 +33,8 @@ Sides = dict[tuple[Job, str], Worker]
 def forms(device: str, precision: str, count: int) -> list[str]:
     if device == "gpu":
         return ["fewshot", "torch", "torch-compile"] * (precision != "int8")
+    if precision == "bfloat16" and chosen("auto") != precision:
+        return []  # Without instructions for it, every side is far slower.
     peers = {"float32": ["torch", "onnx"], "bfloat16": ["torch"], "int8": ["onnx"]}[precision]
     return ["fewshot"] * (precision != "int8") + peers + [f"{each}-threads" for each in peers if count > 1]
 

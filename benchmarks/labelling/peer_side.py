@@ -56,7 +56,7 @@ def on_onnx(network: Network, job: Job, form: str, example: np.ndarray, folder: 
     from onnxruntime import quantization
 
     path = folder / f"{form}.onnx"
-    torch.onnx.export(network.eval(), (torch.from_numpy(example),), path, external_data=False)
+    torch.onnx.export(network.eval(), (torch.from_numpy(example),), path, external_data=False, verbose=False)
     if job.precision == "int8":
         quantization.quantize_dynamic(path, path, op_types_to_quantize=["MatMul"])
     options = onnxruntime.SessionOptions()
@@ -82,7 +82,7 @@ class PeerSide(Side):
                 self.embed = on_torch(network, job, form, device)
 
     def first(self) -> Mapping[str, np.ndarray]:
-        for _ in range(3):  # A CUDA graph is recorded after a few calls.
+        for _ in range(3 if self.platform == "gpu" else 1):  # A CUDA graph is recorded after a few calls.
             features = self._features()
         return {"features": features[:1]}
 
