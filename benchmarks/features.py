@@ -8,8 +8,8 @@ import numpy as np
 
 from fewshot_jax.classifier.embedder import Embedder
 from fewshot_jax.data import Dataset, Split, Standardisation
+from fewshot_jax.data.files import prepared, records
 from fewshot_jax.data.files.entries import Content
-from fewshot_jax.data.images import benchmarks, records
 from fewshot_jax.model import Model
 
 
@@ -31,7 +31,7 @@ TEST = (Sample("cub", "test", 20), Sample("fc100", "test", 40), Sample("mini_ima
 def sample_files(sample: Sample) -> dict[str, list[Content]]:
     """Each class's image files. Their order by a hash of the pixels is a shuffle that never changes."""
     found = collections.defaultdict(list)
-    for entry in records.tfds_entries(benchmarks.prepared_dir(sample.dataset), [sample.split]):
+    for entry in records.tfds_entries(prepared.prepared_dir(sample.dataset), [sample.split]):
         found[entry.label].append((entry.digest, entry.read()))
     names = sorted(np.random.default_rng(0).permutation(sorted(found))[: sample.classes].tolist())
     ordered = {name: sorted(found[name], key=operator.itemgetter(0)) for name in names}

@@ -11,5 +11,6 @@ def get_config(preset: str = "") -> ConfigDict:
         preset,
         default={"method.steps": 2, "method.rate": 0.2},
         paper={**MAML_PAPER, "method.test_steps": 10},
+        esc50={"method.steps": 8, "method.rate": 0.4},
         sinusoid={"method.steps": 1},
     )

@@ -45,4 +45,5 @@ def get_config(preset: str = "") -> ConfigDict:
         paper={**PRETRAINED_PAPER, "train.optimizer": "momentum", "train.weight_decay": 5e-4},
         cifar=_CIFAR,
         mini=_MINI,
+        esc50={"pretrain.steps": 1000, "pretrain.learning_rate": 1e-3, "classes.batch": 20},
     )

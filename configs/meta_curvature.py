@@ -11,5 +11,6 @@ def get_config(preset: str = "") -> ConfigDict:
         preset,
         default={"method.steps": 1, "method.rate": 0.4},
         paper={**MAML_PAPER, "model.filters": 128, "augment.crop": True, "augment.flip": True},
+        esc50={"method.steps": 8, "method.rate": 0.4, "method.first_order": True},
         sinusoid={"method.steps": 1},
     )

@@ -33,8 +33,21 @@ _MINI = {
     "train.weight_decay": 0.25,
 }
 
+_ESC50 = {
+    "train.objective": "classes",
+    "classes.batch": 100,
+    "train.tasks_per_batch": 1,
+    "model.norm": "running",
+}
+
 
 def get_config(preset: str = "") -> ConfigDict:
     return base_config(
-        "simple_shot", preset, default=BY_CLASSES, paper=BY_CLASSES_PAPER, cifar=_CIFAR, mini=_MINI
+        "simple_shot",
+        preset,
+        default=BY_CLASSES,
+        paper=BY_CLASSES_PAPER,
+        cifar=_CIFAR,
+        mini=_MINI,
+        esc50=_ESC50,
     )

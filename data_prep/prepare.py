@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from fewshot_jax.data import SPLITS
-from fewshot_jax.data.files import duplicates, storage
+from fewshot_jax.data.files import duplicates, prepared, storage
 from fewshot_jax.data.files.entries import Entry, Item, map_decoded
 from fewshot_jax.data.files.index import Index, build_index, discard_stale
 from fewshot_jax.data.images import benchmarks
@@ -33,25 +33,25 @@ def prepare(recipe: Recipe, source: Path | None = None, *, overwrite: bool = Fal
 
     Other data that is already prepared under the same name is replaced only with `overwrite`.
     """
-    target = benchmarks.prepared_dir(recipe.name)
+    target = prepared.prepared_dir(recipe.name)
     with storage.writing(target.parent, "TFDS_DATA_DIR"), tempfile.TemporaryFile(dir=target.parent) as file:
-        existing = benchmarks.benchmark_index(recipe.name) if target.exists() and not overwrite else None
+        existing = prepared.benchmark_index(recipe.name) if target.exists() and not overwrite else None
         if existing and source is None and len(existing.splits) == len(SPLITS):
-            _logger.info("%s is already prepared: %s.", recipe.name, _describe(existing))
+            _logger.info("%s is already prepared: %s.", recipe.name, _describe(recipe, existing))
             return existing
         if existing and source is None:
             raise _conflict(recipe, existing)
         paths = [source] if source else download(recipe.downloads, storage.data_dir() / "downloads/fewshot")
         spool = _Spool(file)
-        pictures = _read_pictures(recipe, spool.copying(sources.find_entries(recipe, paths)))
-        by_split = _complete_splits(recipe, pictures, ", ".join(map(str, paths)))
-        index = _index(recipe, [picture for split in by_split.values() for picture in split])
+        items = _read_items(recipe, spool.copying(sources.find_entries(recipe, paths)))
+        by_split = _complete_splits(recipe, items, ", ".join(map(str, paths)))
+        index = _index(recipe, [item for split in by_split.values() for item in split])
         if existing and existing.fingerprint != index.fingerprint:
             raise _conflict(recipe, existing)
         if not existing:
             _store(recipe, by_split, spool.read, index, target)
         _fill_cache(recipe.name, by_split, spool.read, index)
-    _logger.info("Prepared %s in %s: %s.", recipe.name, target, _describe(index))
+    _logger.info("Prepared %s in %s: %s.", recipe.name, target, _describe(recipe, index))
     return index
 
 
@@ -71,19 +71,19 @@ class _Spool:
                 yield entry._replace(read=functools.partial(bytes, content))
         self._file.flush()
 
-    def read(self, picture: Item) -> bytes:
-        offset, length = self._spans[picture.name]
+    def read(self, item: Item) -> bytes:
+        offset, length = self._spans[item.name]
         return os.pread(self._file.fileno(), length, offset)
 
 
-def _read_pictures(recipe: Recipe, entries: Iterable[Entry]) -> list[Item]:
+def _read_items(recipe: Recipe, entries: Iterable[Entry]) -> list[Item]:
     """Counts a file once when the source holds both an archive and its extracted contents."""
-    pictures = map_decoded(IMAGES, IMAGES.inspect, entries, f"Checking {recipe.name}")
-    return list({(p.label, p.name.rpartition("/")[2], p.digest): p for p in pictures}.values())
+    items = map_decoded(recipe.kind, recipe.kind.inspect, entries, f"Checking {recipe.name}")
+    return list({(p.label, p.name.rpartition("/")[2], p.digest): p for p in items}.values())
 
 
-def _complete_splits(recipe: Recipe, pictures: list[Item], source: str) -> dict[str, list[Item]]:
-    sizes = collections.Counter(picture.label for picture in pictures)
+def _complete_splits(recipe: Recipe, items: list[Item], source: str) -> dict[str, list[Item]]:
+    sizes = collections.Counter(item.label for item in items)
     complete, gaps = {}, []
     for split, labels in recipe.classes.items():
         if missing := [label for label in labels if not sizes[label]]:
@@ -92,11 +92,11 @@ def _complete_splits(recipe: Recipe, pictures: list[Item], source: str) -> dict[
         for label in labels:
             if recipe.class_size not in (None, sizes[label]):
                 raise UserError(
-                    f"Class {label} has {sizes[label]} images in {source}, not the {recipe.class_size} of "
-                    f"{recipe.title}; give a source that holds exactly one whole copy."
+                    f"Class {label} has {sizes[label]} {recipe.kind.noun}s in {source}, not the "
+                    f"{recipe.class_size} of {recipe.title}; give a source with exactly one whole copy."
                 )
         members = set(labels)
-        complete[split] = [picture for picture in pictures if picture.label in members]
+        complete[split] = [item for item in items if item.label in members]
     if not complete:
         raise UserError(
             f"{source} holds no whole split of {recipe.name} ({'; '.join(gaps)}); "
@@ -107,17 +107,19 @@ def _complete_splits(recipe: Recipe, pictures: list[Item], source: str) -> dict[
     return complete
 
 
-def _index(recipe: Recipe, pictures: list[Item]) -> Index:
-    found, outcome = duplicates.find_duplicates(pictures, recipe.split_of), "kept as the benchmark has them"
+def _index(recipe: Recipe, items: list[Item]) -> Index:
+    found, outcome = duplicates.find_duplicates(items, recipe.split_of), "kept as the benchmark has them"
     for line in (
-        *duplicates.describe(found.across_splits, IMAGES.noun, "in another split", outcome),
-        *duplicates.describe(found.across_classes, IMAGES.noun, "in another class", outcome),
+        *duplicates.describe(found.across_splits, recipe.kind.noun, "in another split", outcome),
+        *duplicates.describe(found.across_classes, recipe.kind.noun, "in another class", outcome),
     ):
         _logger.warning("%s", line)
-    edition = recipe.edition(list(collections.Counter(picture.label for picture in pictures).values()))
-    sides = {picture.side for picture in pictures}
-    stored = f"{min(sides)} px" if len(sides) == 1 else "mixed sizes"
-    return build_index(pictures, recipe.split_of, f"{edition}, {stored}")
+    edition = recipe.edition(list(collections.Counter(item.label for item in items).values()))
+    sides = {item.side for item in items}
+    stored = (
+        f"{min(sides)} {'px' if recipe.kind is IMAGES else 'samples'}" if len(sides) == 1 else "mixed sizes"
+    )
+    return build_index(items, recipe.split_of, f"{edition}, {stored}")
 
 
 def _store(
@@ -139,11 +141,11 @@ def _store(
         # TFDS prints about downloads that don't happen, and about the staging folder.
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
-        for split, pictures in by_split.items():
-            if len(builder.as_data_source(split)) != len(pictures):
+        for split, items in by_split.items():
+            if len(builder.as_data_source(split)) != len(items):
                 raise OSError(f"TFDS lost {split} examples")
         built = Path(builder.data_dir)
-        index.save(built / benchmarks.INDEX_FILE)
+        index.save(built / prepared.INDEX_FILE)
         if target.exists():
             target.rename(staging / "replaced")
         built.rename(target)
@@ -155,22 +157,22 @@ def _fill_cache(
     name: str, by_split: dict[str, list[Item]], read: Callable[[Item], bytes], index: Index
 ) -> None:
     """Decodes at the default size now, so that the first run starts at once."""
-    cache = benchmarks.cache_dir(name)
+    cache = prepared.cache_dir(name)
     with storage.writing(cache):
         discard_stale(cache, index)
-    if name == "omniglot":  # Its default size is bundled.
+    if name == "omniglot" or name not in benchmarks.BENCHMARKS:  # Omniglot's default size is bundled.
         return
-    for split, pictures in by_split.items():
-        entries = [Entry(p.name, p.label, split, functools.partial(read, p), p.digest) for p in pictures]
+    for split, items in by_split.items():
+        entries = [Entry(p.name, p.label, split, functools.partial(read, p), p.digest) for p in items]
         cached_pixels(cache, index.splits[split], entries.__iter__, *benchmarks.BENCHMARKS[name])
 
 
-def _describe(index: Index) -> str:
-    return f"{index.edition}; {index.summary(IMAGES.noun)}; fingerprint {index.fingerprint}"
+def _describe(recipe: Recipe, index: Index) -> str:
+    return f"{index.edition}; {index.summary(recipe.kind.noun)}; fingerprint {index.fingerprint}"
 
 
 def _conflict(recipe: Recipe, existing: Index) -> UserError:
     return UserError(
-        f"{recipe.name} is already prepared from other data ({_describe(existing)}); "
+        f"{recipe.name} is already prepared from other data ({_describe(recipe, existing)}); "
         "add --overwrite to replace it, or set TFDS_DATA_DIR to keep both."
     )

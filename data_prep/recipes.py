@@ -5,8 +5,13 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fewshot_jax.data import BENCHMARKS
+from fewshot_jax.data.audio import loading as audio
+from fewshot_jax.data.audio.reading import CLIPS
+from fewshot_jax.data.files.entries import FileKind
+from fewshot_jax.data.images.reading import IMAGES
 from fewshot_jax.errors import UserError
 
 
@@ -14,9 +19,10 @@ from fewshot_jax.errors import UserError
 class Recipe:
     name: str
     title: str
-    classes: Mapping[str, Sequence[str]]  # By split.
+    classes: Mapping[str, Any]  # By split: their names, or each name with its number in the source.
     class_size: int | None  # None where classes differ in size.
     downloads: Mapping[str, str | None]  # URL to SHA-256, where one is published.
+    kind: FileKind = IMAGES
 
     @functools.cached_property
     def split_of(self) -> dict[str, str]:
@@ -51,6 +57,11 @@ _RECIPES: dict[str, tuple[str, int | None, Mapping[str, str | None]]] = {
     "fc100": ("FC100", 600, _CIFAR),
     "cifar_fs": ("CIFAR-FS", 600, _CIFAR),
     "cub": ("CUB-200", None, _CUB),
+    "esc50": (
+        "ESC-50 (MetaAudio split)",
+        40,
+        {"https://github.com/karoldvl/ESC-50/archive/master.zip": None},
+    ),
 }
 
 
@@ -58,11 +69,11 @@ def recipe(name: str) -> Recipe:
     if name not in _RECIPES:
         raise UserError(
             f"{name!r} is not a benchmark; choose one of {', '.join(BENCHMARKS)}. "
-            "Your own images need no preparation."
+            "Your own data needs no preparation."
         )
     title, class_size, downloads = _RECIPES[name]
     classes = json.loads((Path(__file__).with_name("splits") / f"{name}.json").read_bytes())
-    return Recipe(name, title, classes, class_size, downloads)
+    return Recipe(name, title, classes, class_size, downloads, CLIPS if name in audio.BENCHMARKS else IMAGES)
 
 
 def cub_edition(class_sizes: Sequence[int]) -> str:

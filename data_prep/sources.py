@@ -1,4 +1,4 @@
-"""Finds a benchmark's images in the forms that people hold them in."""
+"""Finds a benchmark's files in the forms that people hold them in."""
 
 import functools
 import io
@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
+from fewshot_jax.data.audio.reading import esc_parts
 from fewshot_jax.data.files import tables, trees
 from fewshot_jax.data.files.entries import Entry
 from fewshot_jax.data.images import reading as images
@@ -23,14 +24,14 @@ _CIFAR_RECORD = np.dtype([("coarse", "u1"), ("fine", "u1"), ("pixels", "u1", 307
 
 
 def find_entries(recipe: recipes.Recipe, paths: Iterable[Path]) -> Iterator[Entry]:
-    """Yields the images of the recipe's classes in folders, archives and array files, as encoded bytes."""
+    """Yields the items of the recipe's classes in folders, archives and array files, as encoded bytes."""
     for path in paths:
         if path.is_dir():
-            yield from _tree_entries(recipe, trees.folder_tree(path, images.IMAGES))
+            yield from _tree_entries(recipe, trees.folder_tree(path, recipe.kind))
         elif not path.is_file():
             raise UserError(f"{path} does not exist; give --source a folder or file.")
         elif trees.is_archive_name(path.name):
-            with trees.archive_tree(path, images.IMAGES) as tree:
+            with trees.archive_tree(path, recipe.kind) as tree:
                 yield from _tree_entries(recipe, tree)
         elif recipe.name == "mini_imagenet" and re.fullmatch(r"(train|val|test)\.csv", path.name):
             if path.with_name("images").is_dir():
@@ -48,7 +49,7 @@ def _tree_entries(recipe: recipes.Recipe, tree: trees.Tree) -> Iterator[Entry]:
         name = tree.describe(path)
         if is_converted and trees.is_archive_name(path):
             continue
-        if images.is_image_name(path):
+        if recipe.kind.has_name(path):
             label = _label(recipe, name)
             if label in recipe.split_of:
                 yield Entry(name, label, None, functools.partial(tree.read, path))
@@ -68,6 +69,9 @@ def _open_member(tree: trees.Tree, path: str) -> IO[bytes]:
 
 def _label(recipe: recipes.Recipe, path: str) -> str | None:
     *_, grandparent, parent, file = f"//{path}".split("/")
+    if recipe.name == "esc50" and (parts := esc_parts(path)):
+        numbered = {number: label for split in recipe.classes.values() for label, number in split.items()}
+        return numbered.get(parts[1])
     if recipe.name == "omniglot":
         return f"{grandparent}/{parent}"
     if recipe.name == "mini_imagenet" and re.fullmatch(r"n\d{16}\.\w+", file):

@@ -11,13 +11,19 @@ from fewshot_jax import methods
 from fewshot_jax.data.sampling import EpisodeShape, Variable, fixed_shape
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learners import Composed
-from fewshot_jax.nets import Backbone, conv1d, conv4, hub, mlp, residual_mlp, resnet12
+from fewshot_jax.nets import Backbone, audio_conv4, conv1d, conv4, hub, mlp, residual_mlp, resnet12
 from fewshot_jax.nets.own import from_file
 from fewshot_jax.runtime.user_code import names_code
 from fewshot_jax.targets import Target
 from fewshot_jax.targets.base import require_kind
 
-_BY_WIDTH = {"resnet12": resnet12, "conv1d": conv1d, "mlp": mlp, "residual_mlp": residual_mlp}
+_BY_WIDTH = {
+    "resnet12": resnet12,
+    "conv1d": conv1d,
+    "audio_conv4": audio_conv4,
+    "mlp": mlp,
+    "residual_mlp": residual_mlp,
+}
 BACKBONES = ("conv4", *_BY_WIDTH)  # Those that are trained from scratch.
 
 

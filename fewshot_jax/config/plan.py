@@ -102,7 +102,7 @@ def _format(config: ConfigDict) -> Format:
     (encoding, target), backbone = sources.shared_format(config.data.name), config.model.backbone
     if is_pretrained(backbone):
         build_backbone(config)  # It says what else the name could have been.
-        encoding = encoding_from_record(hub.describe(backbone).encoding_record)
+        encoding = encoding_from_record(hub.encoding_record(backbone))
     elif backbone in BACKBONES and backbone not in encoding.backbones:
         raise UserError(
             f"{backbone} does not take these {encoding.kind}: use {' or '.join(encoding.backbones)}."

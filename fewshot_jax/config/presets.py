@@ -17,6 +17,19 @@ PRESETS: dict[str, Settings] = {
         "eval.tasks": 500,
     },
     "paper_5shot": {"task.shots": 5, "train.tasks_per_batch": 2},
+    # MetaAudio's protocol, on shorter runs than its own.
+    "esc50": {
+        "data.name": "esc50",
+        "task.queries": 1,
+        "model.backbone": "audio_conv4",
+        "model.filters": 64,
+        "train.tasks_per_batch": 20,
+        "train.learning_rate": 1e-3,
+        "train.decay": "cosine",
+        "train.checkpoint_every": 250,
+        "eval.tasks": 10_000,
+        "eval.validation_tasks": 1000,
+    },
     "sinusoid": {
         "data.name": "sinusoid",
         "task.shots": 5,

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from fewshot_jax.config.build import build_backbone
+from fewshot_jax.config.build import BACKBONES, build_backbone
 from fewshot_jax.config.history import flat, plain
 from fewshot_jax.config.plan import Plan
 from fewshot_jax.data import Format
@@ -29,7 +29,8 @@ _TOLERANCE = 1e-4  # Far above float64's differences between machines.
 def signature(config: ConfigDict, wanted: Format | None = None) -> list[float]:
     """Each stage's loss, meta-gradient and test loss on one made-up task, with a tiny backbone."""
     (encoding, target), tiny = wanted or Plan.of(config).format, plain(flat(config))
-    tiny.model.update(backbone=encoding.backbones[0], filters=_FILTERS, conv="plain", dtype="float32")
+    backbone = next(name for name in (*encoding.backbones, "mlp") if name in BACKBONES)
+    tiny.model.update(backbone=backbone, filters=_FILTERS, conv="plain", dtype="float32")
     shape = tuple(min(side, _SIDE) for side in encoding.shape)
     sources = [zlib.crc32(source_of(name)) for name in [config.model.backbone] if names_code(name)]
     try:

@@ -1,5 +1,7 @@
 """A value for each example, such as its label, as users give them."""
 
+import re
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -22,6 +24,11 @@ def names(values: ArrayLike, what: str, count: int) -> list[str]:
     """`one_per_example`, as text."""
     items = one_per_example(values, what, count).tolist()
     return [item.decode() if isinstance(item, bytes) else str(item) for item in items]
+
+
+def class_names(values: ArrayLike, what: str, count: int) -> list[str]:
+    """3.0 and 3 are one class, or else a test on the one would not see that training had the other."""
+    return [re.sub(r"^(-?\d+)\.0$", r"\1", name) for name in names(values, what, count)]
 
 
 def split_names(values: ArrayLike | None, count: int) -> list[str]:

@@ -26,11 +26,12 @@ class Split:
     """One split's examples, stored class after class.
 
     Attributes:
-        inputs: [examples, *encoding.shape], possibly memory-mapped.
+        inputs: [examples, *encoding.shape], possibly memory-mapped. Sequences are object [examples].
         class_sizes: int [classes]
         targets: [examples, ...], unless the classes are the targets. Each class is then a whole group.
         groups: Each class's group, such as a patient. Splits keep groups apart, and no episode mixes them.
         families: Each class's family, such as an alphabet. Episodes of variable size stay within one.
+        recordings: int [examples], equal for neighbours cut from one. An episode takes one of those.
     """
 
     inputs: np.ndarray
@@ -40,6 +41,20 @@ class Split:
     targets: np.ndarray | None = None
     groups: tuple[str, ...] = ()
     families: tuple[str, ...] = ()
+    recordings: np.ndarray | None = None
+
+    @property
+    def recording_starts(self) -> np.ndarray:
+        """The first row of each recording in each class. By default every example is a recording."""
+        if self.recordings is None:
+            return np.arange(self.class_sizes.sum())
+        changes = np.flatnonzero(np.diff(self.recordings)) + 1
+        return np.union1d(changes, np.cumsum(self.class_sizes) - self.class_sizes)
+
+    @property
+    def draw_sizes(self) -> np.ndarray:
+        """int [classes]: the most examples of each that one episode can have."""
+        return np.diff(np.searchsorted(self.recording_starts, np.cumsum(self.class_sizes)), prepend=0)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The inputs at `rows`: [*rows.shape, *encoding.shape]."""
@@ -61,6 +76,7 @@ class Split:
             targets=targets,
             groups=groups,
             families=families,
+            recordings=None if self.recordings is None else self.recordings[kept],
         )
 
     def __repr__(self) -> str:
@@ -152,7 +168,8 @@ class Dataset:
         has_groups = not isinstance(self.splits, LazySplits) and any(
             each.groups for each in self.splits.values()
         )
-        inputs = f"{self.encoding.kind} of {'x'.join(map(str, self.encoding.shape))}"
+        shape = f" of {'x'.join(map(str, self.encoding.shape))}" * (not self.encoding.is_sequence)
+        inputs = self.encoding.kind + shape
         return f"Dataset({self.name!r}: {counts} {'groups' if has_groups else 'classes'}; {inputs})"
 
     def _require(self, split: str) -> None:

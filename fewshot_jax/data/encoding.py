@@ -21,11 +21,13 @@ class Encoding(abc.ABC):
     kind: ClassVar[str]  # Its name in records, and what messages call the inputs.
     transforms: ClassVar[tuple[str, ...]] = ()  # The config keys for augmentation that apply to it.
     dtype: ClassVar[type] = np.float32  # Of the stored arrays.
+    is_sequence: ClassVar[bool] = False  # Whether their first axis has any length, with zeros as padding.
+    batch_values: ClassVar[int] = 224 * 224 * 3  # With more, a batch's activations outgrow a CPU's cache.
 
     @property
     @abc.abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """Of one stored input."""
+        """Of one stored input. For sequences, that of a short one."""
 
     @property
     @abc.abstractmethod
@@ -64,11 +66,19 @@ class Encoding(abc.ABC):
 
 
 class Items(NamedTuple):
-    """Inputs that a file or folder holds."""
+    """Inputs that a file or folder holds, with any `columns` of their table that results should repeat."""
 
     items: Sequence[Any]
     names: Sequence[str]
     labels: Sequence[str] = ()
+    columns: Sequence[tuple[str, Sequence[str]]] = ()
+
+
+class Preview(NamedTuple):
+    """What a page shows of an input: an `image` or `audio` as a data URL, or `text`."""
+
+    form: str
+    content: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +87,9 @@ class Reader[Encoded: Encoding](abc.ABC):
 
     encoding: Encoded
     version: ClassVar[str] = ""  # It changes when the same content could give another array.
+    heading: ClassVar[str] = "path"  # Of a table's column of inputs.
+    window: ClassVar[int] = 128  # Inputs that are read together. It is a multiple of the usual batches.
+    most_previews: ClassVar[int] = 0  # In one page of about 15 MB.
 
     @abc.abstractmethod
     def items(self, inputs: Any) -> list[Any]:
@@ -114,6 +127,10 @@ class Reader[Encoded: Encoding](abc.ABC):
         """What a message calls the item."""
         return os.fspath(item) if isinstance(item, str | os.PathLike) else f"{self.encoding.kind}[{index}]"
 
-    def thumbnail(self, item: Any) -> str | None:
-        """A data URL that shows the item, if it can be shown."""
-        return None
+    def cell(self, item: Any) -> str:
+        """What stands for the item in a table that `labelled` reads."""
+        return os.path.abspath(item)  # noqa: PTH100 (keeps links' names)
+
+    def preview(self, item: Any) -> Preview:
+        """It raises a `UserError` if the item cannot be read."""
+        raise UserError(f"A page cannot show {self.encoding.kind}.")

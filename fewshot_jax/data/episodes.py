@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,11 +15,14 @@ import numpy as np
 
 from fewshot_jax.data.dataset import SPLITS, Dataset, Split
 from fewshot_jax.data.sampling import EpisodeShape, Pool
+from fewshot_jax.data.sequences import bucket, stacked
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.targets.base import require_kind
 from fewshot_jax.task import Examples, Task
 
 logger = logging.getLogger(__name__)
+
+Take = Callable[[np.ndarray], Any]  # Row numbers -> their inputs.
 
 _BLOCK = 128  # Episodes drawn by one call, so that any number of them needs one compilation.
 # Padding is cut to one of these shares of its capacity. Each is one more compilation.
@@ -42,7 +45,8 @@ class Episodes:
         self._stream = SPLITS.index(split)
         self._splits = [_usable(dataset, split, shape) for dataset in self.datasets]
         self._first_rows = np.cumsum([0, *(part.class_sizes.sum() for part in self._splits)])
-        self._sizes = np.concatenate([part.class_sizes for part in self._splits]).astype(np.int32)
+        self._sizes = np.concatenate([part.draw_sizes for part in self._splits]).astype(np.int32)
+        self._recordings = _recording_bounds(self._splits, self._first_rows)
         targets = [part.targets for part in self._splits if part.targets is not None]
         self._targets = np.concatenate(targets) if targets else None
 
@@ -61,16 +65,33 @@ class Episodes:
         return self._with_targets(rows, np.take)
 
     def take(self, rows: Any) -> Any:
-        """The stored inputs at `rows`, [*rows.shape, *encoding.shape], on the device if they fit."""
-        if self._on_device is not None:
-            return _gather(self._on_device, rows)
-        if len(self._splits) == 1:
-            return self._splits[0].take(rows)
-        inputs = np.empty(rows.shape + self._splits[0].inputs.shape[1:], self._splits[0].inputs.dtype)
-        for part, (first, end) in zip(self._splits, itertools.pairwise(self._first_rows), strict=True):
-            here = (first <= rows) & (rows < end)
-            inputs[here] = part.take(rows[here] - first)
-        return inputs
+        """The stored inputs at `rows`, [*rows.shape, *input_like.shape], on the device if they fit."""
+        return self._from_host(rows) if self._on_device is None else _gather(self._on_device, rows)
+
+    def take_for(self, drawn: Task) -> Take:
+        """`take` for these episodes' rows. It pads sequences no further than the longest of them needs."""
+        if not self.lengths_vary:
+            return self.take
+        length = max(self._lengths[part.inputs].max() for part in (drawn.support, drawn.query))
+        return functools.partial(self._padded, length=int(length))
+
+    def sequences(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The stored inputs at `rows` [n], each at its own length."""
+        return list(self._stored(rows))
+
+    @functools.cached_property
+    def input_like(self) -> jax.ShapeDtypeStruct:
+        """The shape and type of one stored input. Of sequences, it is the longest."""
+        if self.encoding.is_sequence:
+            return jax.ShapeDtypeStruct(
+                (int(self._lengths.max()), *self.encoding.shape[1:]), self.encoding.dtype
+            )
+        return jax.ShapeDtypeStruct(self._splits[0].inputs.shape[1:], self._splits[0].inputs.dtype)
+
+    @functools.cached_property
+    def lengths_vary(self) -> bool:
+        """Whether its inputs are sequences that are padded to different lengths."""
+        return self.encoding.is_sequence and bool(np.ptp(self._lengths))
 
     def tasks(self, seed: int, start: int, count: int) -> Task:
         """Like `draw`, with the stored inputs. `encoding.floats` makes them a learner's."""
@@ -78,13 +99,14 @@ class Episodes:
 
     def blank(self) -> Task:
         """One episode of the right shapes, all zeros, with stored inputs."""
-        stacked = jax.eval_shape(lambda: self._block(0, 0))
-        task = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), stacked)
+        block = jax.eval_shape(lambda: self._block(0, 0))
+        task = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), block)
 
-        def zeros(table: np.ndarray, rows: jax.Array, axis: int = 0) -> jax.Array:
-            return jnp.zeros(rows.shape + table.shape[1:], table.dtype)
-
-        return self._with_targets(task, zeros).map_inputs(functools.partial(zeros, self._splits[0].inputs))
+        like = self.input_like
+        task = self._with_targets(
+            task, lambda table, rows, _: jnp.zeros(rows.shape + table.shape[1:], table.dtype)
+        )
+        return task.map_inputs(lambda rows: jnp.zeros(rows.shape + like.shape, like.dtype))
 
     def _with_targets(self, rows: Task, take: Any) -> Task:
         def filled(part: Examples) -> Examples:
@@ -94,18 +116,42 @@ class Episodes:
         return Task(filled(rows.support), filled(rows.query))
 
     def _block(self, seed: int, start: int) -> Task:
-        tables, largest_class = (self._pools, self._chances, self._sizes), int(self._sizes.max())
-        return _draw_block(self.shape, largest_class, np.uint32(seed), self._stream, start, *tables)
+        tables = self._pools, self._chances, self._sizes, self._recordings
+        return _draw_block(self.shape, int(self._sizes.max()), np.uint32(seed), self._stream, start, *tables)
+
+    def _stored(self, rows: np.ndarray) -> np.ndarray:
+        if len(self._splits) == 1:
+            return self._splits[0].take(rows)
+        inputs = np.empty(rows.shape + self._splits[0].inputs.shape[1:], self._splits[0].inputs.dtype)
+        for part, (first, end) in zip(self._splits, itertools.pairwise(self._first_rows), strict=True):
+            here = (first <= rows) & (rows < end)
+            inputs[here] = part.take(rows[here] - first)
+        return inputs
+
+    def _padded(self, rows: np.ndarray, length: int) -> np.ndarray:
+        inputs = stacked(self.sequences(np.ravel(rows)), length)
+        return inputs.reshape(np.shape(rows) + inputs.shape[1:])
+
+    @functools.cached_property
+    def _lengths(self) -> np.ndarray:
+        """For each sequence, the length that it is padded to."""
+        own = [len(each) for each in self._stored(np.arange(self._first_rows[-1]))]
+        return np.minimum([bucket(each) for each in own], max(own))
 
     @functools.cached_property
     def _on_device(self) -> jax.Array | None:
         splits = tuple(self._splits)
-        if sum(part.inputs.nbytes for part in splits) > _device_room():
+        rows, like = np.arange(self._first_rows[-1]), self.input_like
+        if self.lengths_vary or len(rows) * like.size * like.dtype.itemsize > _device_room():
             return None
         if (inputs := _DEVICE_COPIES.get(splits)) is None:
-            each = [part.take(np.arange(part.class_sizes.sum())) for part in splits]
-            inputs = _DEVICE_COPIES[splits] = jnp.concatenate(each)
+            inputs = _DEVICE_COPIES[splits] = jnp.asarray(self._from_host(rows))
         return inputs
+
+    def _from_host(self, rows: np.ndarray) -> np.ndarray:
+        return (
+            self._padded(rows, self.input_like.shape[0]) if self.encoding.is_sequence else self._stored(rows)
+        )
 
 
 def padded_share(episodes: Task) -> np.ndarray:
@@ -132,10 +178,18 @@ def _device_room() -> int:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0) // 4
 
 
+def _recording_bounds(splits: Sequence[Split], first_rows: np.ndarray) -> np.ndarray | None:
+    """The row at which each recording starts, and the end of the last, if any has several clips."""
+    if all(part.recordings is None for part in splits):
+        return None
+    starts = [first + part.recording_starts for first, part in zip(first_rows, splits, strict=False)]
+    return np.concatenate([*starts, first_rows[-1:]]).astype(np.int32)
+
+
 def _usable(dataset: Dataset, split: str, shape: EpisodeShape) -> Split:
     """Every class must fill an episode. But a group often has few of some, and does without those."""
     part, where = dataset.split(split), f"the {split} split of {dataset.name}"
-    if not (is_small := part.class_sizes < shape.fewest_examples).any():
+    if not (is_small := (sizes := part.draw_sizes) < shape.fewest_examples).any():
         return part
     if part.groups not in ((), part.class_names) and not is_small.all():
         logger.warning(
@@ -149,10 +203,10 @@ def _usable(dataset: Dataset, split: str, shape: EpisodeShape) -> Split:
             ),
         )
         return part.only(np.repeat(~is_small, part.class_sizes))
-    smallest, items = part.class_sizes.argmin(), dataset.encoding.kind
+    smallest, items = sizes.argmin(), dataset.encoding.kind if part.recordings is None else "recordings"
     others = f" ({is_small.sum()} are too small)" if is_small.sum() > 1 else ""
     raise UserError(
-        f"{part.class_names[smallest]!r} in {where} has {part.class_sizes[smallest]} {items}, but episodes "
+        f"{part.class_names[smallest]!r} in {where} has {sizes[smallest]} {items}, but episodes "
         f"need {shape.fewest_examples} for shots and queries{others}: lower those, or add {items}."
     )
 
@@ -190,12 +244,22 @@ def _draw_block(
     pools: jax.Array,
     chances: jax.Array,
     sizes: jax.Array,
+    recordings: jax.Array | None,
 ) -> Task:
     root = jax.random.fold_in(jax.random.key(seed), stream)
 
     def draw(index: jax.Array) -> Task:
         pool_key, key = jax.random.split(jax.random.fold_in(root, index))
         first, count = jax.random.choice(pool_key, pools, p=chances) if len(pools) > 1 else pools[0]
-        return shape.draw(key, Pool(first, count, jnp.cumsum(sizes) - sizes, sizes), largest_class)
+        task = shape.draw(key, Pool(first, count, jnp.cumsum(sizes) - sizes, sizes), largest_class)
+        if recordings is None:
+            return task
+        # So far it has drawn recordings. One clip stands for each.
+        keys = iter(jax.random.split(jax.random.fold_in(pool_key, 1)))
+        return task.map_inputs(
+            lambda drawn: jax.random.randint(
+                next(keys), drawn.shape, recordings[drawn], recordings[drawn + 1]
+            )
+        )
 
     return jax.vmap(draw)(start + jnp.arange(_BLOCK))

@@ -9,18 +9,22 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fewshot_jax.data.audio import loading as audio
+from fewshot_jax.data.audio.clips import Clips
+from fewshot_jax.data.audio.log_mel import LogMel
 from fewshot_jax.data.dataset import Dataset, Format
 from fewshot_jax.data.encoding import Encoding, Reader
-from fewshot_jax.data.files import delimited, tables, trees
+from fewshot_jax.data.files import trees
 from fewshot_jax.data.generated import functions
 from fewshot_jax.data.images import loading as images
-from fewshot_jax.data.images.benchmarks import BENCHMARKS
 from fewshot_jax.data.images.pictures import Pictures
 from fewshot_jax.data.images.preprocessing import Preprocessing
-from fewshot_jax.data.images.reading import IMAGES
-from fewshot_jax.data.vectors import table
+from fewshot_jax.data.kinds import kind_of
+from fewshot_jax.data.text import loading as text
+from fewshot_jax.data.text.texts import Texts
+from fewshot_jax.data.text.tokens import Tokens
 from fewshot_jax.data.vectors.files import Vectors, read_examples
-from fewshot_jax.data.vectors.rows import headings_of, is_matrix, numbers
+from fewshot_jax.data.vectors.rows import headings_of, numbers
 from fewshot_jax.data.vectors.standardisation import Standardisation
 from fewshot_jax.errors import UserError
 from fewshot_jax.runtime import user_code
@@ -28,8 +32,14 @@ from fewshot_jax.runtime.paths import user_path
 
 logger = logging.getLogger(__name__)
 
-_READERS: dict[type[Encoding], type[Reader]] = {Preprocessing: Pictures, Standardisation: Vectors}
-TRANSFORMS = tuple(key for encoding in _READERS for key in encoding.transforms)
+BENCHMARKS = (*images.BENCHMARKS, *audio.BENCHMARKS)
+_READERS: dict[type[Encoding], type[Reader]] = {
+    Preprocessing: Pictures,
+    Standardisation: Vectors,
+    Tokens: Texts,
+    LogMel: Clips,
+}
+TRANSFORMS = tuple(dict.fromkeys(key for encoding in _READERS for key in encoding.transforms))
 _IN_MEMORY = "memory:"
 _HELD: weakref.WeakValueDictionary[str, Dataset] = weakref.WeakValueDictionary()
 
@@ -88,22 +98,12 @@ def reader_for(encoding: Encoding) -> Reader:
     return _READERS[type(encoding)](encoding)
 
 
-def encoding_as_features(inputs: Any) -> Encoding | None:
+def encoding_as_features(inputs: Any) -> Encoding:
     """For a matrix of numbers, or the `Path` of a file of them: the encoding that takes them as they are."""
     if isinstance(inputs, Path):
-        if not (inputs.is_file() and _holds_rows(inputs)):
-            return None
         rows = read_examples(inputs, several=True)
         return Standardisation.unchanged(rows.inputs, rows.headings)
-    if not is_matrix(inputs):
-        return None
     return Standardisation.unchanged(numbers(inputs, "inputs"), headings_of(inputs))
-
-
-def _holds_rows(path: Path) -> bool:
-    if (suffix := path.suffix.lower()) not in delimited.SUFFIXES:
-        return suffix == ".npz"
-    return table.has_features(path) and not tables.lists_files(path, IMAGES)
 
 
 def _find(name: str) -> _Found:
@@ -115,20 +115,19 @@ def _find(name: str) -> _Found:
         return _whole(_HELD[name])
     if user_code.names_code(name):
         return _from_code(user_code.absolute(name), user_code.source_of(name))
-    if name not in BENCHMARKS and (path := user_path(name)).is_file():
-        return _from_file(path.absolute(), trees.signature([str(path)])) or _pictures(name)
-    return _pictures(name)
-
-
-def _pictures(name: str) -> _Found:
+    path = user_path(name)
+    kind = kind_of(path) if name and name not in BENCHMARKS else None
+    if kind == Standardisation.kind:
+        return _from_rows(path.absolute(), trees.signature([str(path)]))
+    if kind == Tokens.kind:
+        return _known(text.FORMAT, functools.partial(text.load, name))
+    if kind == LogMel.kind or name in audio.BENCHMARKS:
+        return _known(Format(LogMel()), functools.partial(audio.load, name))
     return _known(Format(images.default_preprocessing(name)), functools.partial(images.load, name))
 
 
 @functools.lru_cache(maxsize=8)
-def _from_file(path: Path, signature: str) -> _Found | None:
-    """Rows of numbers, or None for a file that holds or lists pictures."""
-    if not _holds_rows(path):
-        return None
+def _from_rows(path: Path, signature: str) -> _Found:
     rows = read_examples(path)
     logger.info("%s: %s.", path.name, rows.summary())
     return _Found(
@@ -140,7 +139,9 @@ def _from_file(path: Path, signature: str) -> _Found | None:
 def _from_code(name: str, source: bytes) -> _Found:
     found = user_code.load(name)
     if not isinstance(dataset := found() if callable(found) else found, Dataset):
-        raise UserError(f"{name} gives no Dataset: make one with from_arrays, from_features or from_tasks.")
+        raise UserError(
+            f"{name} gives no Dataset: make one with from_arrays, from_features, from_texts or from_tasks."
+        )
     return _whole(dataset)
 
 

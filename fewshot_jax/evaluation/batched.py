@@ -1,9 +1,10 @@
 """Runs a function of single inputs over many, in batches of one shape on every device."""
 
+import collections
 import functools
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,10 +12,10 @@ import jax
 import numpy as np
 
 from fewshot_jax.data.encoding import Encoding
+from fewshot_jax.data.sequences import bucket, stacked
 from fewshot_jax.runtime.parallel import Parallel
 
-# The input values of one device's batch. A CPU is quickest while the activations stay in its cache.
-_CPU_VALUES, _ACCELERATOR_VALUES = 224 * 224 * 3, 64 * 224 * 224 * 3
+_ACCELERATOR_BATCH = 64  # Times a CPU's.
 _MOST_INPUTS = 100
 THREADS = min(8, os.cpu_count() or 1)
 
@@ -22,7 +23,7 @@ THREADS = min(8, os.cpu_count() or 1)
 class Batched:
     """`function(state, inputs)` for any number of inputs, which are stored ones if there is an `encoding`.
 
-    One compiled program serves them all, so an output does not depend on the number or order of the others.
+    One compiled program serves all of a shape, so no output depends on the others' number or order.
     Without `parallel`, it suits calls of any size: on a CPU, small batches run side by side on one device,
     and a lone batch has all the cores to itself.
     """
@@ -38,7 +39,8 @@ class Batched:
         self._parallel = parallel or Parallel.create(devices=1 if is_cpu else None)
         self._is_threaded = parallel is None and self._parallel.devices == 1
         self._function, self._state, self._encoding = function, self._parallel.replicate(state), encoding
-        self._values = _CPU_VALUES * (1 if self._is_threaded else 4) if is_cpu else _ACCELERATOR_VALUES
+        factor = (1 if self._is_threaded else 4) if is_cpu else _ACCELERATOR_BATCH
+        self._values = factor * (encoding or Encoding).batch_values
 
     def __call__(self, inputs: Any, take: Callable[[np.ndarray], Any] | None = None) -> Any:
         """The outputs, which may be a pytree. With `take`, the inputs are `take(inputs)`, batch by batch."""
@@ -52,6 +54,17 @@ class Batched:
         with ThreadPoolExecutor(THREADS) as pool:
             outputs += (pool.map if self._is_threaded else map)(run, rest)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *outputs)
+
+    def each(self, inputs: Sequence[np.ndarray], are_sequences: bool = True) -> list[Any]:
+        """Each input's own outputs. A sequence is padded to its bucket, whatever the others' lengths."""
+        groups = collections.defaultdict(list)
+        for row, one in enumerate(inputs):
+            groups[bucket(len(one)) if are_sequences else len(one)].append(row)
+        found = {}
+        for length, rows in groups.items():
+            leaves, tree = jax.tree.flatten(self(stacked([inputs[row] for row in rows], length)))
+            found |= dict(zip(rows, map(tree.unflatten, zip(*leaves, strict=True)), strict=True))
+        return [found[row] for row in range(len(inputs))]
 
     def program(self, example: np.ndarray) -> jax.stages.Lowered:
         """What runs for inputs like `example`. Later calls reuse its tracing."""

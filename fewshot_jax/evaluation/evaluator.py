@@ -11,7 +11,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fewshot_jax.data.encoding import Encoding
-from fewshot_jax.data.episodes import Episodes, padded_share, trim_padding
+from fewshot_jax.data.episodes import Episodes, Take, padded_share, trim_padding
+from fewshot_jax.data.sequences import stacked
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import transduction
 from fewshot_jax.evaluation.batched import Batched, batches
@@ -28,8 +29,6 @@ _MOST_INPUT_BYTES = 2**24
 
 _MOST_EMBEDDED_BYTES = 2**31  # Past this, each task embeds its own inputs.
 
-Take = Callable[[np.ndarray], Any]
-
 
 class _Embeddings:
     """Inputs' embeddings by row, each computed once."""
@@ -41,13 +40,21 @@ class _Embeddings:
 
     def add(self, rows: np.ndarray, episodes: Episodes, parallel: Parallel) -> None:
         if len(new := np.setdiff1d(rows, self._rows)):
-            self._values.append(
-                Batched(self._embedding, self._variables, parallel, episodes.encoding)(new, episodes.take)
-            )
+            embed = Batched(self._embedding, self._variables, parallel, episodes.encoding)
+            if episodes.lengths_vary:
+                length = _embedded_like(self._embedding, self._variables, episodes).shape[1]
+                self._values.append(
+                    stacked([x[:length] for x in embed.each(episodes.sequences(new))], length)
+                )
+            else:
+                self._values.append(embed(new, episodes.take))
         self._values, self._rows = [np.concatenate(self._values)], np.append(self._rows, new)
         self._order = np.argsort(self._rows)
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
+    def take_for(self, drawn: Task) -> Take:
+        return self._take
+
+    def _take(self, rows: np.ndarray) -> np.ndarray:
         return self._values[0][self._order[np.searchsorted(self._rows, rows, sorter=self._order)]]
 
 
@@ -96,11 +103,8 @@ def evaluate_all(
     by_embedding: dict[Embedding | None, dict[int, Learner]] = {}
     for index, learner in enumerate(learners):
         embedding, rest = learner.split_embedding() or (None, learner)
-        if (
-            embedding
-            and len(used) * _embedded_bytes(embedding, checkpoints[0], episodes.encoding)
-            > _MOST_EMBEDDED_BYTES
-        ):
+        like = embedding and _embedded_like(embedding, checkpoints[0], episodes)
+        if like is not None and len(used) * like.size * like.dtype.itemsize > _MOST_EMBEDDED_BYTES:
             embedding, rest = None, learner
         by_embedding.setdefault(embedding, {})[index] = rest
 
@@ -108,13 +112,13 @@ def evaluate_all(
     for embedding, group in by_embedding.items():
         run = functools.partial(_score, tuple(group.values()), rows, tasks, seed, parallel, report)
         if embedding is None:
-            found = run(checkpoints, episodes.take, episodes.encoding)
+            found = run(checkpoints, episodes.take_for, episodes.encoding)
         else:
             found = []
             for variables in checkpoints:
                 table = embedded.setdefault((embedding, id(variables)), _Embeddings(embedding, variables))
                 table.add(used, episodes, parallel)
-                found += run([variables], table.take, None)
+                found += run([variables], table.take_for, None)
         for known, new in zip(scores, found, strict=True):
             known.update(zip(group, new, strict=True))
     return [[known[index] for index in range(len(learners))] for known in scores]
@@ -128,24 +132,21 @@ def _score(
     parallel: Parallel,
     report: bool,
     checkpoints: Sequence[Variables],
-    take: Take,
+    take_for: Callable[[Task], Take],
     encoding: Encoding | None,
 ) -> list[list[Scores]]:
     """The first `counted` tasks are scored. Any others are probes of transduction."""
-    stacked = parallel.stack([(variables, 0) for variables in checkpoints])  # A learner may have no variable.
-    tasks, examples = len(rows.query.targets), rows.support.targets.shape[1] + rows.query.targets.shape[1]
-    size = _batch_size(parallel, take, examples, min(_MOST_TASKS, math.ceil(tasks / parallel.devices)))
+    states = parallel.stack([(variables, 0) for variables in checkpoints])  # A learner may have no variable.
+    tasks = len(rows.query.targets)
+    size = _batch_size(parallel, take_for(rows), rows, min(_MOST_TASKS, math.ceil(tasks / parallel.devices)))
     order = np.argsort(padded_share(rows), kind="stable")  # Tasks of a size go together.
     results: list[Any] = []
     with tqdm(total=tasks, desc="evaluate", unit="task", leave=False, disable=None, delay=2) as progress:
         for batch in batches(order, size):
             drawn = trim_padding(jax.tree.map(lambda leaf, batch=batch: leaf[batch], rows))
             numbers = (np.full(size, seed, np.uint32), np.minimum(batch, counted).astype(np.int32))
-            results.append(
-                _solve(
-                    learners, parallel, report, encoding, stacked, parallel.share_out(drawn, numbers, take)
-                )
-            )
+            shared = parallel.share_out(drawn, numbers, take_for(drawn))
+            results.append(_solve(learners, parallel, report, encoding, states, shared))
             jax.block_until_ready(results[-2:-1])  # Stay one batch ahead of the devices, and no more.
             progress.update(min(size, tasks - progress.n))
 
@@ -212,13 +213,14 @@ def _solve(
     return parallel.on_each_device(on_device)(checkpoints, batch)
 
 
-def _embedded_bytes(embedding: Embedding, variables: Variables, encoding: Encoding) -> int:
-    blank = jax.eval_shape(encoding.to_float, np.zeros((1, *encoding.shape), encoding.dtype))
-    output = jax.eval_shape(embedding, variables, blank)
-    return output.size * output.dtype.itemsize
+def _embedded_like(embedding: Embedding, variables: Variables, episodes: Episodes) -> Any:
+    """The shape and type of the embedding of a batch of one input."""
+    stored = jax.ShapeDtypeStruct((1, *episodes.input_like.shape), episodes.input_like.dtype)
+    return jax.eval_shape(embedding, variables, jax.eval_shape(episodes.encoding.to_float, stored))
 
 
-def _batch_size(parallel: Parallel, take: Take, examples: int, most: int) -> int:
-    """How many sets of so many examples go into one call."""
-    fitting = _MOST_INPUT_BYTES // (examples * take(np.zeros(1, np.int32)).nbytes)
+def _batch_size(parallel: Parallel, take: Take, rows: Task, most: int) -> int:
+    """How many of these tasks go into one call."""
+    examples = rows.support.targets.shape[1] + rows.query.targets.shape[1]
+    fitting = _MOST_INPUT_BYTES // (examples * take(rows.support.inputs[0, :1]).nbytes)
     return parallel.devices * max(1, min(most, fitting))

@@ -27,7 +27,7 @@ from fewshot_jax.methods import adapters
 from fewshot_jax.nets import Backbone, hub, precision
 from fewshot_jax.nets.hub.network import Pretrained
 from fewshot_jax.nets.norm import STATISTICS
-from fewshot_jax.nets.vit import ViT
+from fewshot_jax.nets.transformer import Transformer
 from fewshot_jax.nets.weights import select
 from fewshot_jax.runtime import user_code
 from fewshot_jax.targets import Classes, Target
@@ -136,7 +136,7 @@ class Model:
         network, weights = hub.describe(name), hub.Weights(name)
         body = network.backbone(weights=weights)
         assert body.weights is not None
-        encoding = encoding_from_record(network.encoding_record)
+        encoding = encoding_from_record(hub.encoding_record(name))
         return cls._untrained(name, encoding, network.backbone(), body.weights(), network)
 
     @classmethod
@@ -163,7 +163,7 @@ class Model:
     @property
     def is_transformer(self) -> bool:
         """Whether its backbone is a pretrained one."""
-        return self.network is not None and isinstance(self.network.architecture, ViT)
+        return self.network is not None and isinstance(self.network.architecture, Transformer)
 
     @property
     def preprocessing(self) -> Any:

@@ -1,4 +1,4 @@
-"""The transformer block that every pretrained picture and text network shares (Vaswani et al., 2017)."""
+"""The transformer block that every pretrained network shares (Vaswani et al., 2017)."""
 
 import dataclasses
 import math
@@ -24,6 +24,7 @@ class Transformer:
         hidden: The width inside each block's MLP.
         gated: SwiGLU in place of the activation.
         causal: A token attends to no later one.
+        post_norm: The norms follow the residual sums, as in BERT.
     """
 
     width: int
@@ -35,11 +36,14 @@ class Transformer:
     layer_scale: bool = False
     gated: bool = False
     causal: bool = False
+    post_norm: bool = False
 
-    def attention(self, tokens: jax.Array) -> jax.Array:
-        """[n, tokens, width] -> the same."""
+    def attention(self, tokens: jax.Array, bias: jax.Array | None = None) -> jax.Array:
+        """[n, tokens, width] -> the same. `bias` is added to the scores [n, heads, tokens, tokens]."""
         query, key, value = (self._by_head(tokens, name) for name in ("query", "key", "value"))
-        attended = einops.rearrange(self._attend(query, key, value, self.causal), "n h t d -> n t (h d)")
+        attended = einops.rearrange(
+            self._attend(query, key, value, self.causal, bias), "n h t d -> n t (h d)"
+        )
         return Dense(self.width, name="output")(attended)
 
     def attention_of_one(self, token: jax.Array, tokens: jax.Array) -> jax.Array:
@@ -56,8 +60,8 @@ class Transformer:
         return Dense(self.width, name="output")(attended)
 
     def mlp(self, tokens: jax.Array) -> jax.Array:
-        """With the norm before it. [..., width] -> the same."""
-        hidden = Dense(self.hidden * (1 + self.gated), name="expand")(self.norm(tokens, "norm2"))
+        """[..., width] -> the same."""
+        hidden = Dense(self.hidden * (1 + self.gated), name="expand")(tokens)
         if self.gated:
             hidden = nn.silu(hidden[..., : self.hidden]) * hidden[..., self.hidden :]
         else:
@@ -70,8 +74,16 @@ class Transformer:
     def _by_head(self, tokens: jax.Array, name: str) -> jax.Array:
         return einops.rearrange(Dense(self.width, name=name)(tokens), "n t (h d) -> n h t d", h=self.heads)
 
-    def _attend(self, query: jax.Array, key: jax.Array, value: jax.Array, causal: bool = False) -> jax.Array:
+    def _attend(
+        self,
+        query: jax.Array,
+        key: jax.Array,
+        value: jax.Array,
+        causal: bool = False,
+        bias: jax.Array | None = None,
+    ) -> jax.Array:
         scores = (query / math.sqrt(self.width // self.heads)) @ key.mT
+        scores = scores if bias is None else scores + bias
         if causal:
             scores = jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -jnp.inf)
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
@@ -90,13 +102,19 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
+        return self.run(tokens)
+
+    def run(self, tokens: jax.Array, bias: jax.Array | None = None) -> jax.Array:
+        if self.sizes.post_norm:
+            tokens = self.sizes.norm(tokens + self.sizes.attention(tokens, bias), "norm1")
+            return self.sizes.norm(tokens + self.sizes.mlp(tokens), "norm2")
         normed = self.sizes.norm(tokens, "norm1")
         if self.first_only:
             tokens, attended = tokens[:, :1], self.sizes.attention_of_one(normed[:, :1], normed)
         else:
-            attended = self.sizes.attention(normed)
+            attended = self.sizes.attention(normed, bias)
         tokens = tokens + self._scaled("gain1", attended)
-        return tokens + self._scaled("gain2", self.sizes.mlp(tokens))
+        return tokens + self._scaled("gain2", self.sizes.mlp(self.sizes.norm(tokens, "norm2")))
 
     def _scaled(self, name: str, branch: jax.Array) -> jax.Array:
         if not self.sizes.layer_scale:

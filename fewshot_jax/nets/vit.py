@@ -89,7 +89,7 @@ class _Pooling(nn.Module):
     def __call__(self, tokens: jax.Array) -> jax.Array:
         probe = self.param("probe", _INITIAL, (self.vit.width,))
         pooled = self.vit.attention_of_one(jnp.broadcast_to(probe, tokens[:, :1].shape), tokens)[:, 0]
-        return pooled + self.vit.mlp(pooled)
+        return pooled + self.vit.mlp(self.vit.norm(pooled, "norm2"))
 
 
 def _bicubic(new: int, old: int, antialias: bool) -> np.ndarray:

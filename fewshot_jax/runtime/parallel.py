@@ -106,7 +106,7 @@ class Parallel:
         return task.with_inputs(*inputs), extras
 
     def share_out_inputs(self, rows: Any, take: Callable[[np.ndarray], Any], axis: int = 0) -> jax.Array:
-        shape = rows.shape + take(np.zeros(1, np.int32)).shape[1:]
+        shape = rows.shape + take(rows.ravel()[:1]).shape[1:]
         sharding = NamedSharding(self.mesh, _sharded_at(axis))
 
         def own_inputs(share: Any) -> Any:

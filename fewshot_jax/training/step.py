@@ -56,7 +56,7 @@ class Trainer:
     def steps_per_call(self, seeds: int) -> int:
         """Each call allocates its working memory anew, which on a CPU costs a tenth of a large step."""
         task = self._task_shape
-        if task.support.mask is not None and not self.parallel.vmap:
+        if (task.support.mask is not None or self.episodes.lengths_vary) and not self.parallel.vmap:
             return 1  # The steps of a call are all padded to the largest one.
         task_bytes = (task.support.inputs.size + task.query.inputs.size) * task.query.inputs.dtype.itemsize
         step_bytes = seeds * self.tasks_per_batch * task_bytes
@@ -108,7 +108,7 @@ class Trainer:
         for call, step in enumerate(calls):
             rows, numbers = jax.tree.map(operator.itemgetter(call), arranged)
             yield (
-                self.parallel.share_out(trim_padding(rows), numbers, self.episodes.take),
+                self.parallel.share_out(trim_padding(rows), numbers, self.episodes.take_for(rows)),
                 min(per_call, stop - step),
             )
 

@@ -13,8 +13,7 @@ import pytest
 from data_prep import builder, recipes
 from data_prep.prepare import prepare
 from fewshot_jax.data import SPLITS, Preprocessing, load_dataset, native_size
-from fewshot_jax.data.files import storage
-from fewshot_jax.data.images import benchmarks
+from fewshot_jax.data.files import prepared, storage
 from tests.data.samples import class_files, contents, encode, expected, pixels, refused, write
 
 
@@ -180,7 +179,7 @@ def test_an_interruption_leaves_nothing_new_and_loses_nothing_old(tmp_path, monk
     interrupted()
     with refused("not prepared"):
         load_dataset("mini_imagenet")
-    write(benchmarks.prepared_dir("mini_imagenet").with_name(".staging"), {"left/by/a/kill": b""})
+    write(prepared.prepared_dir("mini_imagenet").with_name(".staging"), {"left/by/a/kill": b""})
     prepare(MINI, tmp_path)
     interrupted()
     assert_prepared(MINI)
@@ -217,7 +216,7 @@ def test_a_pickle_cannot_run_code(tmp_path):
 def test_bad_sources(tmp_path, files, message):
     with refused(message):
         prepare(MINI, write(tmp_path / "source", files))
-    assert not benchmarks.prepared_dir("mini_imagenet").exists()
+    assert not prepared.prepared_dir("mini_imagenet").exists()
 
 
 class FussyHost(http.server.SimpleHTTPRequestHandler):

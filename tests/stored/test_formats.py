@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fewshot_jax import FewShotClassifier
-from fewshot_jax.data.images import benchmarks
+from fewshot_jax.data.files import prepared
 from fewshot_jax.data.images import reading as images
 from fewshot_jax.experiment import Experiment
 from fewshot_jax.model import Model
@@ -62,7 +62,7 @@ def test_a_saved_classifier_of_format_1_answers_as_it_did(stored):
 def test_a_prepared_dataset_of_format_1_opens_from_its_cache_and_from_its_records(stored, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(stored / "tfds"))
     [cache] = (stored / "tfds/fewshot_cache/v1").iterdir()
-    cache.rename(benchmarks.cache_dir("mini_imagenet"))  # Its name depends on where the data lies.
+    cache.rename(prepared.cache_dir("mini_imagenet"))  # Its name depends on where the data lies.
     with mock.patch.object(images, "_open", side_effect=AssertionError):
         assert_prepared(MINI)
     shutil.rmtree(stored / "tfds/fewshot_cache")

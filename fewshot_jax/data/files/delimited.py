@@ -7,6 +7,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 
@@ -25,19 +26,25 @@ _MAX_TITLE_CHARACTERS = 1_000_000
 
 
 def read_text(table: Path) -> str:
-    if not (content := read_bytes(table)):
+    return decoded(read_bytes(table), str(table), "CSV UTF-8")
+
+
+def decoded(content: bytes, name: str, wanted: str = "UTF-8") -> str:
+    if not content:
         return ""
     readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1)
     # Valid UTF-8 beyond ASCII is no accident, even where another reading looks more like a language.
     text = min(readings, key=lambda each: each.encoding != "utf_8" or not each.multi_byte_usage, default=None)
     if text is None or (text.encoding == "cp1252" and is_other_script(content, "cp1252")):
-        raise UserError(f"{table} is not in UTF-8, UTF-16 or a Western encoding; save it as CSV UTF-8.")
+        raise UserError(f"{name} is not in UTF-8, UTF-16 or a Western encoding; save it as {wanted}.")
     return str(text)
 
 
-def rows(table: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def rows(table: Path, text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number and cells."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, **dialect
+    )
     try:
         for cells in reader:
             yield reader.line_num, [cell.strip() for cell in cells]
@@ -59,3 +66,8 @@ def first_rows(table: Path, text: str) -> list[tuple[int, str, list[str]]]:
 def word(heading: str) -> str:
     """A heading without case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", heading.lower())
+
+
+def unmarked(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running a cell such as `=1+1`."""
+    return re.sub(r"^'(?=[=+\-@])", "", cell)

@@ -1,6 +1,7 @@
 """Labelled files as every source presents them, and decoding many at once."""
 
 import collections
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,6 +30,7 @@ class Entry(NamedTuple):
     split: str | None
     read: Callable[[], Content]  # Valid until the next entry is drawn.
     digest: int | None = None  # Known for prepared benchmarks.
+    recording: str = ""  # What it was cut from, if that is known.
 
 
 class Item(NamedTuple):
@@ -38,8 +40,9 @@ class Item(NamedTuple):
     label: str
     split: str | None
     digest: int
-    side: int  # Its size, such as a item's shorter side.
+    side: int  # Its size, such as an image's shorter side.
     bits: int = 0  # Of each of its values, if more than usual.
+    recording: str = ""
 
 
 class FileKind(NamedTuple):
@@ -65,6 +68,11 @@ class Source(NamedTuple):
     @property
     def cache_dir(self) -> Path:
         return storage.cache_dir(self.location + " for testing" * self.for_testing)
+
+
+def digest_of(*parts: bytes) -> int:
+    """63 bits that identify some content."""
+    return int.from_bytes(hashlib.sha256(b"".join(parts)).digest()[:8]) >> 1
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:

@@ -4,17 +4,15 @@ import collections
 import contextlib
 import functools
 import itertools
-import json
 import logging
 import os
-import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fewshot_jax.data.class_split import require_distinct_spellings, split_named
-from fewshot_jax.data.files import delimited, trees
+from fewshot_jax.data.files import delimited, sheets, trees
 from fewshot_jax.data.files.entries import Entry, FileKind, Source, read_bytes
 from fewshot_jax.errors import UserError
 
@@ -26,10 +24,11 @@ _MARKED, _UNMARKED = ("1", "1.0", "1,0"), ("", "0", "0.0", "0,0")
 _HEADINGS = {
     "path": (
         *("path", "filepath", "imagepath", "filename", "file", "imagefile", "imagename", "image", "img"),
-        *("imageid", "id"),
+        *("audiopath", "audiofile", "audio", "clip", "imageid", "id"),
     ),
     "label": delimited.LABEL_HEADINGS,
     "split": ("split",),
+    "recording": ("recording", "recordingid"),
 }
 
 
@@ -38,6 +37,7 @@ class _Row(NamedTuple):
     path: str
     label: str
     split: str | None
+    recording: str = ""
 
 
 class _Shape(NamedTuple):
@@ -65,6 +65,15 @@ def lists_files(table: Path, kind: FileKind) -> bool:
         return kind.has_name(row.path) or bool(_Locator(table, kind)(row))
     except UserError, StopIteration:
         return False
+
+
+def listed_files(table: Path, kind: FileKind) -> tuple[list[str], sheets.Sheet]:
+    """The files of a table that needs no labels, in its order, and the table without their column."""
+    sheet = sheets.read(table, _HEADINGS["path"], "path")
+    locate, (paths, rest) = _Locator(table, kind), sheet.take(_HEADINGS["path"])
+    return [
+        locate(_Row(where, path, "", None)) for where, path in zip(sheet.places, paths, strict=True)
+    ], rest
 
 
 def table_source(
@@ -96,7 +105,7 @@ def table_source(
 
     def entries() -> Iterator[Entry]:
         for path, row in rows.items():
-            yield Entry(path, row.label, row.split, functools.partial(read_bytes, path))
+            yield Entry(path, row.label, row.split, functools.partial(read_bytes, path), None, row.recording)
 
     location = os.path.commonpath(tables)
     return Source(location, "CSV", trees.signature([*map(str, tables), *rows]), entries)
@@ -109,15 +118,10 @@ def _read(table: Path, kind: FileKind, several: bool = False) -> Iterator[_Row]:
 
 def _read_lines(table: Path, several: bool) -> Iterator[_Row]:
     """JSON Lines: an object for each file."""
-    for number, line in enumerate(read_bytes(table).splitlines(), 1):
-        where = f"{table} line {number}"
-        try:
-            record = dict(json.loads(line)) if line.strip() else None
-        except (ValueError, TypeError) as error:
-            raise UserError(f"{where} is not a JSON object in UTF-8; mend or delete it.") from error
-        if record is not None:
-            cells = [_cell(value, several) for value in record.values()]
-            yield _row(where, {name: cells[at] for name, at in _columns(list(record)).items()}, several)
+    for line, record in sheets.json_lines(table):
+        cells = [_cell(value, several) for value in record.values()]
+        values = {name: cells[at] for name, at in _columns(list(record)).items()}
+        yield _row(f"{table} line {line}", values, several)
 
 
 def _cell(value: object, several: bool) -> str:
@@ -163,10 +167,8 @@ def _row(where: str, values: dict[str, str], several: bool) -> _Row:
     split = split_named(values.get("split", ""))
     if "split" in values and not split:
         raise UserError(f"{where} has split {values['split']!r}; use train, val or test.")
-    label = re.sub(
-        r"^'(?=[=+\-@])", "", values["label"]
-    )  # The mark that keeps a spreadsheet from running it.
-    return _Row(where, values["path"], unicodedata.normalize("NFC", label), split)
+    label = unicodedata.normalize("NFC", delimited.unmarked(values["label"]))
+    return _Row(where, values["path"], label, split, values.get("recording", ""))
 
 
 def _find_shape(table: Path, text: str, kind: FileKind) -> _Shape:

@@ -90,6 +90,16 @@ def folder_tree(root: Path, kind: FileKind) -> Tree:
     return Tree(root, files, folders, lambda path: read_bytes(f"{root}/{path}"), kind, is_wanted)
 
 
+def file_names(root: Path) -> Iterator[str]:
+    """The names of a folder's files, found only as far as they are asked for. Links are entered once."""
+    seen = set()
+    for parent, subfolders, names in os.walk(root, followlinks=True):
+        is_new = (place := os.path.realpath(parent)) not in seen and not _WORKDIR_FILES.issubset(names)
+        seen.add(place)
+        subfolders[:] = sorted(name for name in subfolders if is_new and not _LITTER.search(name))
+        yield from (name for name in names if is_new and not _LITTER.search(name))
+
+
 class _Member(NamedTuple):
     name: str
     size: int

@@ -8,15 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fewshot_jax.data.dataset import Dataset
-from fewshot_jax.data.files import storage
+from fewshot_jax.data.files import records
 from fewshot_jax.data.files.index import Index
-from fewshot_jax.data.images import records
+from fewshot_jax.data.files.prepared import benchmark_index, cache_dir, prepare_again, prepared_dir
 from fewshot_jax.data.images.decoding import Protocol, cached_pixels, lazy_dataset
 from fewshot_jax.data.images.preprocessing import Preprocessing
-from fewshot_jax.errors import UserError
 
-VERSION = f"{storage.FORMAT}.0.0"
-INDEX_FILE = "index.npz"
 BUNDLED = Path(__file__).with_name("bundled")
 BUNDLED_LEVEL = 17  # The bundled Omniglot has 16 grey levels, which halves its size.
 
@@ -37,24 +34,6 @@ BENCHMARKS = {
 }
 
 
-def prepared_dir(name: str) -> Path:
-    return storage.data_dir() / records.BENCHMARK_BUILDER / name / VERSION
-
-
-def cache_dir(name: str) -> Path:
-    return storage.cache_dir(prepared_dir(name).parent)
-
-
-def benchmark_index(name: str) -> Index:
-    if not prepared_dir(name).is_dir():
-        what = "omniglot ships at 28x28 only, and its full-size data" if name == "omniglot" else name
-        raise UserError(
-            f"{what} is not prepared in {storage.data_dir()}; run `fewshot prepare --dataset={name}` "
-            "to download it, or add `--source=PATH` if you have a copy."
-        )
-    return Index.load(prepared_dir(name) / INDEX_FILE, f"run {_prepare_again(name)}")
-
-
 def load_benchmark(name: str, preprocessing: Preprocessing) -> Dataset:
     if name == "omniglot" and preprocessing.size == BENCHMARKS[name].preprocessing.size:
         return _load_bundled_omniglot(preprocessing)
@@ -66,7 +45,7 @@ def load_benchmark(name: str, preprocessing: Preprocessing) -> Dataset:
         entries = functools.partial(records.tfds_entries, folder, [split])
         return cached_pixels(cache, index.splits[split], entries, eight_bits, protocol)
 
-    remedy = f"run {_prepare_again(name)} with a source that has it"
+    remedy = f"run {prepare_again(name)} with a source that has it"
     return dataclasses.replace(
         lazy_dataset(name, index, preprocessing, protocol, pixels),
         missing_split_remedy=remedy,
@@ -88,7 +67,3 @@ def _load_bundled_omniglot(preprocessing: Preprocessing) -> Dataset:
     return dataclasses.replace(
         lazy_dataset("omniglot", index, preprocessing, protocol, pixels), is_benchmark=True
     )
-
-
-def _prepare_again(name: str) -> str:
-    return f"`fewshot prepare --dataset={name} --overwrite [--source=PATH]`"

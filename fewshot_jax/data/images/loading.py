@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from fewshot_jax.data.dataset import Dataset, Format
-from fewshot_jax.data.files import folders, indexing, storage, tables, trees
+from fewshot_jax.data.files import indexing, listing, prepared, records, storage
 from fewshot_jax.data.files.entries import Source
-from fewshot_jax.data.images import benchmarks, records
+from fewshot_jax.data.images import benchmarks
 from fewshot_jax.data.images.benchmarks import BENCHMARKS
 from fewshot_jax.data.images.decoding import Protocol, cached_pixels, lazy_dataset
 from fewshot_jax.data.images.preprocessing import Preprocessing
@@ -54,7 +54,7 @@ def native_size(name_or_path: NameOrPath) -> int:
     if name_or_path == "omniglot":
         return BENCHMARKS[name].preprocessing.size
     if name_or_path in BENCHMARKS:
-        side = round(benchmarks.benchmark_index(name).common_side / (BENCHMARKS[name].protocol.zoom or 1))
+        side = round(prepared.benchmark_index(name).common_side / (BENCHMARKS[name].protocol.zoom or 1))
     else:
         found = _find_source(name_or_path, for_testing=True)
         side = indexing.source_index(found[0], IMAGES, found[1]).common_side
@@ -69,16 +69,8 @@ def _find_source(name_or_path: NameOrPath, for_testing: bool) -> tuple[str, Sour
 def _named_source(name_or_path: NameOrPath) -> tuple[str, Source]:
     name = os.fspath(name_or_path)
     path = Path(os.path.abspath(user_path(name)))  # noqa: PTH100 (keeps links' names)
-    if name and path.is_dir():
-        return path.name, folders.folder_source(path, IMAGES)
-    if path.is_file():
-        if trees.is_archive_name(name):
-            return path.name, folders.archive_source(path, IMAGES)
-        if path.suffix.lower() in tables.SUFFIXES:
-            return path.name, tables.table_source([path], IMAGES)
-        raise UserError(
-            f"{name} is not a folder, a zip or tar archive, a CSV file or an .npz file; give one of those."
-        )
+    if name and path.exists():
+        return path.name, listing.source(path, IMAGES)
     if source := records.find_tfds(name):
         return name, source
     close = difflib.get_close_matches(name.lower(), BENCHMARKS, n=1)

@@ -3,17 +3,16 @@
 import base64
 import hashlib
 import io
-import logging
 import os
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from fewshot_jax.data.encoding import Items, Reader
-from fewshot_jax.data.files import folders, tables, trees
+from fewshot_jax.data.encoding import Items, Preview, Reader
+from fewshot_jax.data.files import listing
 from fewshot_jax.data.files.entries import Content, read_bytes
 from fewshot_jax.data.images import depth
 from fewshot_jax.data.images import reading as images
@@ -21,15 +20,13 @@ from fewshot_jax.data.images.preprocessing import Preprocessing
 from fewshot_jax.errors import UserError
 from fewshot_jax.runtime.paths import user_path
 
-logger = logging.getLogger(__name__)
-
 _THUMBNAIL_SIDE = 128
 
 Picture = str | os.PathLike[str] | bytes | io.IOBase | Image.Image | np.ndarray
 
 
 class Pictures(Reader[Preprocessing]):
-    version = images.VERSION
+    version, most_previews = images.VERSION, 3000
 
     def items(self, pictures: Any) -> list[Picture]:
         if isinstance(pictures, str | os.PathLike | bytes | io.IOBase | Image.Image):
@@ -91,41 +88,13 @@ class Pictures(Reader[Preprocessing]):
         return self.encoding.with_bits(max(images.bits_in(*each) for each in contents))
 
     def labelled(self, path: Path, several: bool = False) -> Items:
-        is_table = path.is_file() and path.suffix.lower() in tables.SUFFIXES
-        if path.is_file() and not is_table:
-            raise UserError(
-                f"This model takes images, but {path} is no folder or table of them: name another model."
-            )
-        source = (
-            tables.table_source([path], images.IMAGES, several=several)
-            if is_table
-            else folders.folder_source(path, images.IMAGES)
-        )
-        paths, labels = zip(*((entry.name, entry.label) for entry in source.entries()), strict=True)
-        classes = set(labels)
-        for label in () if is_table else sorted(classes):
-            if outer := [parent for parent in map(str, PurePosixPath(label).parents) if parent in classes]:
-                raise UserError(
-                    f"{path} has images in both {outer[0]} and {label}: put one class in one folder, and "
-                    "different classes side by side."
-                )
-        return Items(paths, paths, labels)
+        return listing.labelled(path, images.IMAGES, several)
 
     def unlabelled(self, path: Path) -> Items:
-        if path.is_file():
-            return Items([str(path)], [str(path)])
-        tree = trees.folder_tree(path, images.IMAGES)
-        if not (paths := [tree.describe(file) for file in tree.files if tree.is_wanted(file)]):
-            raise UserError(f"{tree.root} holds no images: give a folder that does.")
-        if others := [file for file in tree.files if not tree.is_wanted(file)]:
-            logger.info("Passed over %d file(s) that are not images, such as %s.", len(others), others[0])
-        return Items(paths, paths)
+        return listing.unlabelled(path, images.IMAGES)
 
-    def thumbnail(self, item: str) -> str | None:
-        try:
-            image = images.decode(read_bytes(item), item)
-        except UserError:
-            return None
+    def preview(self, item: str) -> Preview:
+        image = images.decode(read_bytes(item), item)
         image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         image.save(jpeg := io.BytesIO(), "JPEG", quality=80)
-        return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
+        return Preview("image", f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}")

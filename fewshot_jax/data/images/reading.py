@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import io
 import os
 import struct
@@ -15,7 +14,7 @@ import pi_heif
 import PIL
 from PIL import Image, ImageCms, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from fewshot_jax.data.files.entries import Entry, FileKind, Item, read_bytes
+from fewshot_jax.data.files.entries import Entry, FileKind, Item, digest_of, read_bytes
 from fewshot_jax.data.images.depth import Depth
 from fewshot_jax.data.images.preprocessing import Preprocessing
 from fewshot_jax.errors import UserError
@@ -220,9 +219,7 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 
 def pixel_digest(image: Image.Image) -> int:
     """Returns 63 bits that identify a picture, whatever its file's name, format or metadata."""
-    digest = hashlib.sha256(repr(image.size).encode())
-    digest.update(image.tobytes())
-    return int.from_bytes(digest.digest()[:8]) >> 1
+    return digest_of(repr(image.size).encode(), image.tobytes())
 
 
 def _inspect(entry: Entry, image: Image.Image) -> Item:

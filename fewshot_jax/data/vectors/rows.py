@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 import logging
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fewshot_jax.data import columns
-from fewshot_jax.data.class_split import FEWEST_TO_SPLIT, assign_splits
-from fewshot_jax.data.dataset import SPLITS, Dataset, Format, Split
-from fewshot_jax.data.files import duplicates
-from fewshot_jax.data.files.entries import Item
+from fewshot_jax.data.arrangement import Catalogue
+from fewshot_jax.data.class_split import FEWEST_TO_SPLIT
+from fewshot_jax.data.dataset import Dataset, Format, Split
+from fewshot_jax.data.files.entries import digest_of
 from fewshot_jax.data.vectors.standardisation import Standardisation, time_first
 from fewshot_jax.errors import UserError
 from fewshot_jax.targets import Classes, Reals
@@ -80,11 +79,11 @@ class Rows:
         return cls(
             name,
             x.copy() if y is None else x.astype(np.float64),
-            None if labels is None else _plain_names(labels, "labels", count),
+            None if labels is None else columns.class_names(labels, "labels", count),
             y,
             None
             if groups is None
-            else (_plain_names if y is None else columns.names)(groups, "groups", count),
+            else (columns.class_names if y is None else columns.names)(groups, "groups", count),
             columns.split_names(splits, count),
             headings,
         )
@@ -158,53 +157,23 @@ class Rows:
         return target.encode(values)
 
     def _split(self, for_testing: bool) -> tuple[dict[str, Split], dict[str, np.ndarray]]:
-        """The splits, and their rows' digests. A class is a label, a group, or a label within a group."""
-        keys = [each for each in (self.groups, self.labels) if each is not None]
-        given = set(zip(keys[0], self.splits, strict=True))
-        if (
-            self.groups is None
-            and not for_testing
-            and set(self.splits) == {"train"}
-            and len(given) < FEWEST_TO_SPLIT
-        ):
+        """The splits, and their rows' digests."""
+        is_undivided = self.groups is None and not for_testing and set(self.splits) == {"train"}
+        if is_undivided and (classes := len(set(self.labels or ()))) < FEWEST_TO_SPLIT:
             raise UserError(
-                f"{self.name} has {len(given)} classes and no groups, too few to test on new ones: give each "
+                f"{self.name} has {classes} classes and no groups, too few to test on new ones: give each "
                 "row's patient or device in a column headed `group`, or an array named `groups`."
             )
-        split_of, notices = assign_splits(self.name, given, for_testing, self.groups is not None)
-        class_of = list(zip(*keys, strict=True))
-        kept, copies = self._without_copies(class_of, split_of)
-        for notice in notices + copies:
+        catalogue = Catalogue(self.labels, self.groups, self.splits, self._digests)
+        numbered, notices = catalogue.arranged(self.name, "row", for_testing)
+        for notice in notices:
             self._say(notice)
-        members: dict[tuple[str, ...], list[int]] = {}
-        for row in kept:
-            members.setdefault(class_of[row], []).append(row)
         parts, digests = {}, dict[str, np.ndarray]()
-        for split in SPLITS:
-            if classes := sorted(key for key in members if split_of[key[0]] == split):
-                rows = np.concatenate([members[key] for key in classes])
-                digests |= {} if self._digests is None else {split: np.take(self._digests, rows)}
-                parts[split] = Split(
-                    self.inputs[rows],
-                    tuple(map("/".join, classes)),
-                    np.array([len(members[key]) for key in classes]),
-                    targets=None if self.targets is None else self.targets[rows],
-                    groups=() if self.groups is None else tuple(key[0] for key in classes),
-                )
+        for split, part in numbered.items():
+            digests |= {} if self._digests is None else {split: np.take(self._digests, part.inputs)}
+            targets = None if self.targets is None else self.targets[part.inputs]
+            parts[split] = dataclasses.replace(part, inputs=self.inputs[part.inputs], targets=targets)
         return parts, digests
-
-    def _without_copies(
-        self, class_of: list[tuple[str, ...]], split_of: dict[str, str]
-    ) -> tuple[Sequence[int], list[str]]:
-        if self._digests is None:
-            return range(len(class_of)), []
-        rows = {
-            Item(f"{self.name}[{row}]", "/".join(key), None, digest, 0): row
-            for row, (key, digest) in enumerate(zip(class_of, self._digests, strict=True))
-        }
-        homes = {"/".join(key): split_of[key[0]] for key in set(class_of)}
-        kept, notices = duplicates.without_copies(list(rows), homes, "row")
-        return [rows[item] for item in kept], notices
 
     @functools.cached_property
     def _digests(self) -> list[int] | None:
@@ -212,8 +181,7 @@ class Rows:
         sample = self.inputs[:: max(1, len(self.inputs) // 100)]
         if self.labels is None or np.median([len(np.unique(row)) for row in sample]) < DISTINCTIVE_VALUES:
             return None
-        hashes = (hashlib.sha256(np.float32(row).tobytes()).digest() for row in time_first(self.inputs))
-        return [int.from_bytes(each[:8]) >> 1 for each in hashes]
+        return [digest_of(np.float32(row).tobytes()) for row in time_first(self.inputs)]
 
     @functools.cached_property
     def _say(self) -> Callable[[str], None]:
@@ -224,11 +192,6 @@ def headings_of(inputs: object) -> list[str]:
     """A data frame's, if they are text."""
     headings = list(getattr(inputs, "columns", ()))
     return headings if all(isinstance(each, str) for each in headings) else []
-
-
-def _plain_names(values: ArrayLike, what: str, count: int) -> list[str]:
-    """3.0 and 3 are one class, or else a test on the one would not see that training had the other."""
-    return [re.sub(r"^(-?\d+)\.0$", r"\1", name) for name in columns.names(values, what, count)]
 
 
 def is_matrix(values: Any) -> bool:

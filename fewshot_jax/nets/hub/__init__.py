@@ -4,27 +4,40 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets.backbone import Backbone, Tree
-from fewshot_jax.nets.hub import resnets, transformers
+from fewshot_jax.nets.hub import resnets, sentences, tokeniser, transformers, whispers
 from fewshot_jax.nets.hub.files import WEIGHTS, UnknownModel, json_of, path_of, tensors_of
 from fewshot_jax.nets.hub.layouts import Layout, Unsupported
 from fewshot_jax.nets.hub.network import Pretrained
 from fewshot_jax.nets.text_tower import TextTower
 
-__all__ = ["WEIGHTS", "Captions", "UnknownModel", "Weights", "describe", "holds_network", "pretrained"]
+__all__ = [
+    "SENTENCE_ENCODER",
+    "WEIGHTS",
+    "Captions",
+    "UnknownModel",
+    "Weights",
+    "describe",
+    "encoding_record",
+    "holds_network",
+    "pretrained",
+]
 
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # The default for texts.
 _PROCESSOR = "preprocessor_config.json"
 _FAMILIES = {
     **dict.fromkeys(("vit", "dinov2", "dinov2_with_registers"), transformers.vit),
     **dict.fromkeys(transformers.WITH_TEXT, transformers.vision_tower),
     "resnet": resnets.from_transformers,
+    "whisper": whispers.encoder,
 }
-_SUPPORTED = "DINOv2, SigLIP, CLIP, Google's ViT, or ResNet-18 to ResNet-152"
+_SUPPORTED = "DINOv2, SigLIP, CLIP, Google's ViT, ResNet-18 to ResNet-152, BERT's family, MPNet or Whisper"
 
 
 def pretrained(name: str, blocks: int = 1) -> Backbone:
@@ -39,6 +52,11 @@ def holds_network(folder: Path) -> bool:
 def describe(name: str) -> Pretrained:
     """The named network's architecture and preprocessing, without fetching its weights."""
     return _layout(name).network
+
+
+def encoding_record(name: str) -> dict[str, Any]:
+    """The record of the encoding that the named network needs."""
+    return _layout(name).encoding
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,26 +79,17 @@ class Captions:
     """
 
     def __init__(self, name: str) -> None:
-        import tokenizers  # Only here, as few models have a text tower.
-
         with _explained(name):
             self.tower = TextTower(transformers.text_sizes(json_of(name, "config.json")))
         with tensors_of(name) as tensors:
             self.params = transformers.text_params(self.tower.sizes, tensors)
             self.scale = float(np.exp(tensors["logit_scale"].item()))
-        path, length = path_of(name, "tokenizer.json"), self.tower.sizes.length
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(path))
-        except Exception as error:  # The library raises no narrower kind.
-            raise UserError(f"{path} cannot be read ({error}): restore it.") from error
-        self._tokenizer.no_padding()
-        self._tokenizer.encode_special_tokens = True  # A name that spells one is only text.
-        self._tokenizer.enable_truncation(length)
-        self._tokenizer.enable_padding(pad_id=self._tokenizer.encode("").ids[-1], length=length)
+        self._tokeniser = tokeniser.unpacked(tokeniser.packed(path_of(name, "tokenizer.json")))
 
     def ids(self, texts: list[str]) -> np.ndarray:
-        """int [texts, length]"""
-        return np.array([self._tokenizer.encode(text).ids for text in texts], np.int32)
+        """int [texts, length], cut short or filled up with the end token."""
+        length, found = self.tower.sizes.length, (self._tokeniser.encode(text).ids for text in texts)
+        return np.array([(ids[: length - 1] + ids[-1:] * length)[:length] for ids in found], np.int32)
 
 
 def _layout(name: str) -> Layout:
@@ -88,7 +97,9 @@ def _layout(name: str) -> Layout:
     with _explained(name):
         if config.get("architecture") in resnets.TIMM_DEPTHS:
             return resnets.from_timm(config)
-        if (kind := config.get("model_type")) not in _FAMILIES:
+        if (kind := config.get("model_type")) in sentences.FAMILIES:
+            return sentences.encoder(name, config)
+        if kind not in _FAMILIES:
             raise Unsupported(f"a {kind or config.get('architecture') or 'unknown'} model")
         return _FAMILIES[kind](config, json_of(name, _PROCESSOR))
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,10 @@ _HUB_NAME = re.compile(r"(?!runs/)(\w[\w.-]*/[\w.-]+)(?:@(.+))?")
 class UnknownModel(UserError):
     def __init__(self, name: str) -> None:
         super().__init__(f"{name!r} is not a folder or a model on the Hugging Face Hub: check the name.")
+
+
+class MissingFile(UserError):
+    pass
 
 
 @contextlib.contextmanager
@@ -43,11 +48,18 @@ def json_of(name: str, file: str) -> Any:
         raise UserError(f"{path} cannot be read ({error}): restore it.") from error
 
 
+def optional_json(name: str, file: str) -> Any:
+    """None if the model has no such file."""
+    with contextlib.suppress(MissingFile):
+        return json_of(name, file)
+    return None
+
+
 def path_of(name: str, file: str) -> Path:
     """A folder's file, or the Hub's. What has been downloaded once is used without asking the Hub again."""
     if (folder := user_path(name)).is_dir():
         if not (folder / file).is_file():
-            raise UserError(
+            raise MissingFile(
                 f"{folder} has no {file}: give a folder of weights as the Hugging Face Hub has them."
             )
         return folder / file
@@ -58,23 +70,29 @@ def path_of(name: str, file: str) -> Path:
     import huggingface_hub as hub  # Only here, as it is slow to import.
     from huggingface_hub import errors
 
+    absent = MissingFile(f"{name} has no {file} on the Hugging Face Hub: choose another model.")
     verbosity = hub.logging.get_verbosity()
     hub.logging.set_verbosity_error()  # Without a network it would warn of each of its retries.
     try:
         if isinstance(cached := hub.try_to_load_from_cache(repository, file, revision=revision), str):
             return Path(cached)
+        if cached is not None:  # The Hub has said before that there is none.
+            raise absent
         # Unlike a download, this does not wait and try again when there is no network.
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision))
+        with contextlib.suppress(errors.RemoteEntryNotFoundError):  # The download notes that in the cache.
+            hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision))
         return Path(hub.hf_hub_download(repository, file, revision=revision))
     except errors.GatedRepoError as error:
         raise UserError(
             f"{name} is gated: accept its terms on the Hub, and log in with `hf auth login`."
         ) from error
     except errors.RemoteEntryNotFoundError as error:
-        raise UserError(f"{name} has no {file} on the Hugging Face Hub: choose another model.") from error
+        raise absent from error
     except (errors.HFValidationError, errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
         raise UnknownModel(name) from error
     except (OSError, RuntimeError, errors.HTTPError) as error:
+        if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == HTTPStatus.NOT_FOUND:
+            raise (UnknownModel(name) if file == "config.json" else absent) from error  # As a mirror says it.
         raise UserError(
             f"Cannot download {name}: check the name and the network, or give a folder of its files."
         ) from error

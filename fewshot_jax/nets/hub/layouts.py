@@ -14,7 +14,9 @@ from fewshot_jax.nets.vit import ViT
 
 Json = Mapping[str, Any]
 
-_MODEL_PREFIX = re.compile(r"^(vit|dinov2|dinov2_with_registers|resnet|clip|siglip)\.")
+_MODEL_PREFIX = re.compile(
+    r"^(vit|dinov2|dinov2_with_registers|resnet|clip|siglip|bert|distilbert|roberta|mpnet|model)\."
+)
 # The tensors of a network's body, as against its heads and what only its training used.
 _BODY = re.compile(
     r"(embed|encoder|layer|conv|bn|vision_model)(?!.*(mask_token|num_batches_tracked|position_ids))"
@@ -39,6 +41,10 @@ class Tensors:
         self._used.add(name)
         return np.asarray(self._read(self._names[name]), np.float32)
 
+    def pass_over(self, prefix: str) -> None:
+        """The tensors whose names start so may stay unused."""
+        self._used.update(name for name in self._names if name.startswith(prefix))
+
     def require_body_used(self) -> None:
         """A tensor that the parameters leave out would mean another network."""
         if unused := sorted(filter(_BODY.match, self._names.keys() - self._used)):
@@ -48,6 +54,14 @@ class Tensors:
 class Layout(NamedTuple):
     network: Pretrained
     convert: Callable[[Tensors], Tree]
+    encoding: dict[str, Any]  # As `Encoding.record` gives it.
+
+
+def image_layout(network: Pretrained, convert: Callable[[Tensors], Tree]) -> Layout:
+    """With the publisher's resizing, on the whole picture. Its crop would hide a subject at one side."""
+    resizing = network.preprocessing
+    assert resizing is not None
+    return Layout(network, convert, {"kind": "images", "size": resizing.size, "resample": resizing.resample})
 
 
 def require_options(config: Json, kind: str, **values: Any) -> None:

@@ -11,9 +11,11 @@ import jax.numpy as jnp
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets.backbone import Backbone, Tree
 from fewshot_jax.nets.resnet import ResNet
+from fewshot_jax.nets.sentence_encoder import SentenceEncoder
 from fewshot_jax.nets.vit import REGIONS, ViT
+from fewshot_jax.nets.whisper import Whisper
 
-_FAMILIES = {"ViT": ViT, "ResNet": ResNet}
+_FAMILIES = {each.__name__: each for each in (ViT, ResNet, SentenceEncoder, Whisper)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,19 +32,15 @@ class Pretrained:
     """All that there is to a pretrained network but its weights. `hub` reads both.
 
     Attributes:
-        reads_text: Whether its publisher has a text tower for it.
+        preprocessing, mean, deviation: Of a network for pictures.
+        reads_text: Whether it can embed a class's name, by itself or by a text tower.
     """
 
-    architecture: ViT | ResNet
-    preprocessing: ImageInputs
-    mean: tuple[float, ...]
-    deviation: tuple[float, ...]
+    architecture: ViT | ResNet | SentenceEncoder | Whisper
+    preprocessing: ImageInputs | None = None
+    mean: tuple[float, ...] = ()
+    deviation: tuple[float, ...] = ()
     reads_text: bool = False
-
-    @property
-    def encoding_record(self) -> dict[str, Any]:
-        """The publisher's resizing, on the whole picture. Its crop would hide a subject at one side."""
-        return {"kind": "images", "size": self.preprocessing.size, "resample": self.preprocessing.resample}
 
     @property
     def region_values(self) -> int:
@@ -70,6 +68,7 @@ class Pretrained:
 
     def maps(self, blocks: int, params: Tree, images: jax.Array) -> jax.Array:
         """The features [n, rows, columns, channels] after some of the blocks, given `Weights`' parameters."""
+        assert isinstance(self.architecture, ViT | ResNet)
         outputs: Any = _Component(self, range(blocks), True).apply({"params": params}, images, None)
         return self.architecture.maps(outputs)
 
@@ -79,10 +78,8 @@ class Pretrained:
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in record["architecture"].items()}
-        architecture, preprocessing = (
-            _FAMILIES[record["family"]](**fields),
-            ImageInputs(*(record["preprocessing"][name] for name in ("size", "crop", "resample"))),
-        )
+        architecture, resizing = _FAMILIES[record["family"]](**fields), record["preprocessing"]
+        preprocessing = resizing and ImageInputs(*(resizing[name] for name in ("size", "crop", "resample")))
         statistics = tuple(record["mean"]), tuple(record["deviation"])
         return cls(architecture, preprocessing, *statistics, record.get("reads_text", False))
 
@@ -99,7 +96,7 @@ class _ByComponent:
 
 
 class _Component(nn.Module):
-    """Some blocks in a row. The `first` component takes images, and the other gives features."""
+    """Some blocks in a row. The `first` component takes the inputs, and the other gives features."""
 
     network: Pretrained
     blocks: range
@@ -110,7 +107,9 @@ class _Component(nn.Module):
     def __call__(self, inputs: jax.Array, mask: jax.Array | None) -> jax.Array:
         network, architecture = self.network, self.network.architecture
         if self.first:
-            inputs = architecture.enter((inputs - jnp.array(network.mean)) / jnp.array(network.deviation))
+            if network.preprocessing:
+                inputs = (inputs - jnp.array(network.mean)) / jnp.array(network.deviation)
+            inputs = architecture.enter(inputs)
         for index in self.blocks:
             before, inputs = inputs, architecture.block(index, name=f"block{index + 1}")(inputs)
         if self.first:

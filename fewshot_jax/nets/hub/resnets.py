@@ -12,6 +12,7 @@ from fewshot_jax.nets.hub.layouts import (
     Layout,
     Tensors,
     Unsupported,
+    image_layout,
     processed,
     require_options,
     square,
@@ -43,7 +44,7 @@ def from_transformers(config: Json, processor: Json) -> Layout:
             prefix = f"encoder.stages.{block[0]}.layers.{block[1]}.{part}"
         return f"{prefix}.convolution", f"{prefix}.normalization"
 
-    return Layout(processed(resnet, processor), functools.partial(_resnet_params, resnet, names))
+    return image_layout(processed(resnet, processor), functools.partial(_resnet_params, resnet, names))
 
 
 def from_timm(config: Json) -> Layout:
@@ -65,7 +66,7 @@ def from_timm(config: Json) -> Layout:
         square(*options["input_size"][1:]), crop=options["crop_pct"], resample=options["interpolation"]
     )
     network = Pretrained(resnet, preprocessing, tuple(options["mean"]), tuple(options["std"]))
-    return Layout(network, functools.partial(_resnet_params, resnet, names))
+    return image_layout(network, functools.partial(_resnet_params, resnet, names))
 
 
 def _resnet_params(resnet: ResNet, names: Callable[..., tuple[str, str]], tensors: Tensors) -> Tree:

@@ -9,7 +9,15 @@ import einops
 import numpy as np
 
 from fewshot_jax.nets.backbone import Tree
-from fewshot_jax.nets.hub.layouts import Json, Layout, Tensors, Unsupported, processed, require_options
+from fewshot_jax.nets.hub.layouts import (
+    Json,
+    Layout,
+    Tensors,
+    Unsupported,
+    image_layout,
+    processed,
+    require_options,
+)
 from fewshot_jax.nets.text_tower import TextSizes
 from fewshot_jax.nets.transformer import ACTIVATIONS, Transformer
 from fewshot_jax.nets.vit import ViT
@@ -60,7 +68,9 @@ def vit(config: Json, processor: Json) -> Layout:
         antialias=kind == "dinov2_with_registers",
     )
     names = _GATED_DINO if gated else _DINO if is_dino else _VIT
-    return Layout(processed(architecture, processor), functools.partial(_vit_params, architecture, names))
+    return image_layout(
+        processed(architecture, processor), functools.partial(_vit_params, architecture, names)
+    )
 
 
 def vision_tower(config: Json, processor: Json) -> Layout:
@@ -71,14 +81,14 @@ def vision_tower(config: Json, processor: Json) -> Layout:
     else:
         architecture = _vit(tower, first_norm=True, projection=config.get("projection_dim", _CLIP_PROJECTION))
     network = dataclasses.replace(processed(architecture, processor), reads_text=True)
-    return Layout(network, functools.partial(_vision_tower_params, architecture))
+    return image_layout(network, functools.partial(_vision_tower_params, architecture))
 
 
 def text_sizes(config: Json) -> TextSizes:
     tower, is_clip = _tower(config, "text_config"), config["model_type"] == "clip"
     projection = config.get("projection_dim", _CLIP_PROJECTION) if is_clip else tower.get("projection_size")
     return TextSizes(
-        **_sizes(tower),
+        **sizes(tower),
         causal=is_clip,
         vocabulary=tower["vocab_size"],
         length=tower["max_position_embeddings"],
@@ -86,13 +96,13 @@ def text_sizes(config: Json) -> TextSizes:
     )
 
 
-def text_params(sizes: TextSizes, tensors: Tensors) -> Tree:
+def text_params(tower: TextSizes, tensors: Tensors) -> Tree:
     return {
         "words": tensors["text_model.embeddings.token_embedding.weight"],
         "positions": tensors["text_model.embeddings.position_embedding.weight"],
-        **_blocks(sizes, tensors, "text_model.encoder.layers", _TOWER),
-        "norm": _norm(tensors, "text_model.final_layer_norm"),
-        "projection": _dense(tensors, "text_projection" if sizes.causal else "text_model.head"),
+        **blocks(tower, tensors, "text_model.encoder.layers", _TOWER),
+        "norm": norm(tensors, "text_model.final_layer_norm"),
+        "projection": dense(tensors, "text_projection" if tower.causal else "text_model.head"),
     }
 
 
@@ -100,7 +110,7 @@ def _tower(config: Json, key: str) -> Json:
     return _DEFAULTS[config["model_type"]][key] | config.get(key, {}) | (config.get(f"{key}_dict") or {})
 
 
-def _sizes(config: Json) -> dict[str, Any]:
+def sizes(config: Json) -> dict[str, Any]:
     if (activation := config.get("hidden_act", "gelu")) not in ACTIVATIONS:
         raise Unsupported(f"a transformer with hidden_act={activation}")
     return {
@@ -115,29 +125,29 @@ def _sizes(config: Json) -> dict[str, Any]:
 
 def _vit(config: Json, **options: Any) -> ViT:
     patch = config["patch_size"]
-    return ViT(**_sizes(config), patch=patch, grid=config["image_size"] // patch, **options)
+    return ViT(**sizes(config), patch=patch, grid=config["image_size"] // patch, **options)
 
 
 def _vit_params(vit: ViT, names: Mapping[str, str], tensors: Tensors) -> Tree:
-    patches = _dense(tensors, "embeddings.patch_embeddings.projection")
+    patches = dense(tensors, "embeddings.patch_embeddings.projection")
     stem = _stem(vit, patches, tensors["embeddings.position_embeddings"][0], tensors["embeddings.cls_token"])
     stem |= {"registers": tensors["embeddings.register_tokens"][0]} if vit.registers else {}
     return {
         "stem": stem,
-        **_blocks(vit, tensors, "encoder.layer", names),
-        "norm": _norm(tensors, "layernorm"),
+        **blocks(vit, tensors, "encoder.layer", names),
+        "norm": norm(tensors, "layernorm"),
     }
 
 
 def _vision_tower_params(vit: ViT, tensors: Tensors) -> Tree:
-    patches = _dense(tensors, "vision_model.embeddings.patch_embedding")
+    patches = dense(tensors, "vision_model.embeddings.patch_embedding")
     positions = tensors["vision_model.embeddings.position_embedding.weight"]
-    params = _blocks(vit, tensors, "vision_model.encoder.layers", _TOWER)
-    params["norm"] = _norm(tensors, "vision_model.post_layernorm")
+    params = blocks(vit, tensors, "vision_model.encoder.layers", _TOWER)
+    params["norm"] = norm(tensors, "vision_model.post_layernorm")
     if vit.class_token:
         stem = _stem(vit, patches, positions, tensors["vision_model.embeddings.class_embedding"])
-        stem["norm"] = _norm(tensors, "vision_model.pre_layrnorm")
-        return params | {"stem": stem, "projection": _dense(tensors, "visual_projection")}
+        stem["norm"] = norm(tensors, "vision_model.pre_layrnorm")
+        return params | {"stem": stem, "projection": dense(tensors, "visual_projection")}
     pooling = _layers(tensors, "vision_model.head", _POOLING)
     joined = (np.split(tensors[f"vision_model.head.attention.in_proj_{x}"], 3) for x in ("weight", "bias"))
     for name, weight, bias in zip(("query", "key", "value"), *joined, strict=True):
@@ -151,28 +161,31 @@ def _stem(vit: ViT, patches: Tree, positions: np.ndarray, class_token: np.ndarra
     return stem if class_token is None else stem | {"class_token": class_token.ravel() + positions[0]}
 
 
-def _blocks(sizes: Transformer, tensors: Tensors, prefix: str, names: Mapping[str, str]) -> Tree:
+def blocks(stack: Transformer, tensors: Tensors, prefix: str, names: Mapping[str, str]) -> Tree:
     def block(name: str) -> Tree:
-        gains = (1, 2) if sizes.layer_scale else ()
+        gains = (1, 2) if stack.layer_scale else ()
         return _layers(tensors, name, names) | {
             f"gain{n}": tensors[f"{name}.layer_scale{n}.lambda1"] for n in gains
         }
 
-    return {f"block{index + 1}": block(f"{prefix}.{index}") for index in range(sizes.depth)}
+    return {f"block{index + 1}": block(f"{prefix}.{index}") for index in range(stack.depth)}
 
 
 def _layers(tensors: Tensors, prefix: str, names: Mapping[str, str]) -> Tree:
     return {
-        ours: (_norm if ours.startswith("norm") else _dense)(tensors, f"{prefix}.{theirs}")
+        ours: (norm if ours.startswith("norm") else dense)(tensors, f"{prefix}.{theirs}")
         for ours, theirs in names.items()
     }
 
 
-def _dense(tensors: Tensors, name: str) -> Tree:
+def dense(tensors: Tensors, name: str) -> Tree:
     kernel = einops.rearrange(tensors[f"{name}.weight"], "out d ... -> (... d) out")
-    is_unbiased = f"{name}.bias" not in tensors and name.endswith(("_projection", "patch_embedding"))
+    is_unbiased = f"{name}.bias" not in tensors and name.endswith(
+        ("_projection", "patch_embedding", "k_proj")
+    )
     return {"kernel": kernel, "bias": np.zeros_like(kernel[0]) if is_unbiased else tensors[f"{name}.bias"]}
 
 
-def _norm(tensors: Tensors, name: str) -> Tree:
-    return {"scale": tensors[f"{name}.weight"], "shift": tensors[f"{name}.bias"]}
+def norm(tensors: Tensors, name: str) -> Tree:
+    scale, shift = ("gamma", "beta") if f"{name}.gamma" in tensors else ("weight", "bias")
+    return {"scale": tensors[f"{name}.{scale}"], "shift": tensors[f"{name}.{shift}"]}

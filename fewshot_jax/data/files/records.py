@@ -42,10 +42,11 @@ def tfds_entries(folder: Path, splits: Iterable[str] | None = None) -> Iterator[
 
     builder = tfds.builder_from_directory(folder)
     features = builder.info.features
-    image = _feature_key(builder.info, tfds.features.Image, "image")
+    has_digests = builder.name == BENCHMARK_BUILDER
+    is_audio = has_digests and "audio" in features
+    content = "audio" if is_audio else _feature_key(builder.info, tfds.features.Image, "image")
     label = _feature_key(builder.info, tfds.features.ClassLabel, "label")
     names = features[label].names
-    has_digests = builder.name == BENCHMARK_BUILDER
     decoders = {
         key: tfds.decode.SkipDecoding()
         for key, feature in features.items()
@@ -59,8 +60,9 @@ def tfds_entries(folder: Path, splits: Iterable[str] | None = None) -> Iterator[
                     f"example {number} of {builder.info.full_name} {split}",
                     names[example[label]],
                     split_named(split) or "train",
-                    functools.partial(bytes, example[image]),
+                    functools.partial(bytes, example[content]),
                     int(example["digest"]) if has_digests else None,
+                    example["recording"].decode() if is_audio else "",
                 )
 
 

@@ -1,0 +1,25 @@
+"""Where the benchmarks' rows go."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from experiments.outputs import write_csv
+
+
+def report(name: str, rows: list[dict[str, Any]]) -> None:
+    """Prints the rows, and writes them as `results/NAME.csv`."""
+    print(tabulate(rows, "keys"))
+    write_csv(_path(name), list(rows[0]), (row.values() for row in rows))
+
+
+def reported(name: str) -> list[dict[str, Any]]:
+    """The rows that `report` wrote, as text, if there are any."""
+    lines = _path(name).read_text(encoding="utf-8-sig").splitlines() if _path(name).exists() else []
+    return list(csv.DictReader(lines))
+
+
+def _path(name: str) -> Path:
+    return Path(__file__).parents[1] / f"results/{name}.csv"

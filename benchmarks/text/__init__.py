@@ -1,0 +1,1 @@
+"""Benchmarks of few-shot text classification."""

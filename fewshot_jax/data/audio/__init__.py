@@ -1,0 +1,1 @@
+"""Sound: its files, its log-mel spectrograms and its datasets."""

@@ -1,0 +1,1 @@
+"""Text: its files and tables, its tokens and its datasets."""

@@ -1,0 +1,141 @@
+"""Finds texts in tables and folders."""
+
+import itertools
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fewshot_jax.data import columns
+from fewshot_jax.data.class_split import require_distinct_spellings, split_named
+from fewshot_jax.data.files import delimited, sheets, tables
+from fewshot_jax.data.files.entries import Entry, FileKind, Item, digest_of
+from fewshot_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+MAX_CHARACTERS = 100_000
+# In order of preference, as `delimited.word` gives them.
+HEADINGS = (
+    *("text", "texts", "sentence", "utterance", "message", "review", "reviewtext", "tweet", "comment"),
+    *("question", "query", "body", "content", "document"),
+)
+_LABEL_HEADINGS = (*delimited.LABEL_HEADINGS, "intent", "sentiment", "topic", "target")
+_LABEL_NAME_HEADINGS = ("labeltext", "labelname")  # Beside a column of numbers, these say what they mean.
+
+
+class Passage(NamedTuple):
+    """A text from a table."""
+
+    text: str
+    where: str
+
+
+class Labelled(NamedTuple):
+    passages: list[Passage]
+    labels: list[str]
+    splits: list[str | None]
+    groups: list[str]  # Empty without such a column.
+
+
+def clean(text: str, name: str) -> str:
+    """The text, however its accents and line ends were saved."""
+    _require_length(len(text), name)
+    text = unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", text)).encode(errors="replace").decode()
+    if not (text := text.strip().strip("\ufeff\u200b").strip()):
+        raise UserError(f"{name} has no text; fill it in or leave it out.")
+    return text
+
+
+def has_texts(table: Path) -> bool:
+    """Whether one of its columns is headed as texts are."""
+    if table.suffix.lower() == ".jsonl":
+        rows = [list(record) for _, record in itertools.islice(sheets.json_lines(table), 1)]
+    else:
+        rows = [cells for _, _, cells in delimited.first_rows(table, delimited.read_text(table))]
+    return any(delimited.word(cell) in HEADINGS for cells in rows for cell in cells)
+
+
+def passages(table: Path) -> tuple[list[Passage], sheets.Sheet]:
+    """A table's texts in order, and its other columns. In a .txt file without headings, each line is one."""
+    if table.suffix.lower() == ".txt":
+        lines = [
+            each
+            for each in enumerate(re.split(r"\r\n?|\n", delimited.read_text(table)), 1)
+            if each[1].strip()
+        ]
+        if lines and not any(delimited.word(cell) in HEADINGS for cell in re.split(r"[\t,;|]", lines[0][1])):
+            logger.info("Each line of %s is a text.", table)
+            found = [Passage(line.strip(), f"{table} line {number}") for number, line in lines]
+            return found, sheets.Sheet([each.where for each in found], [])
+    texts, rest = sheets.read(table, HEADINGS, "text").take(HEADINGS)
+    return list(map(Passage, map(delimited.unmarked, texts), rest.places, strict=True)), rest
+
+
+def labelled(found: Sequence[Path], several: bool = False) -> Labelled:
+    """The rows of these tables. With `several`, a label may be empty."""
+    whole = Labelled([], [], [], [])
+    for table in found:
+        texts, rest = passages(table)
+        labels, splits, groups = (
+            rest.take(each)[0] for each in ((*_LABEL_NAME_HEADINGS, *_LABEL_HEADINGS), ["split"], ["group"])
+        )
+        if not labels:
+            raise UserError(f"{table} has no column headed `label`: add one, beside one headed `text`.")
+        if "" in labels and not several:
+            raise UserError(f"{rest.places[labels.index('')]} has no label; fill it in or delete the row.")
+        labels = [unicodedata.normalize("NFC", delimited.unmarked(label)) for label in labels]
+        whole.passages.extend(texts)
+        whole.labels.extend(columns.class_names(labels, "labels", len(texts)))
+        whole.splits.extend(
+            columns.split_names(splits, len(texts)) if splits else [_split(table)] * len(texts)
+        )
+        whole.groups.extend(groups)
+    require_distinct_spellings({label: each.where for each, label in zip(*whole[:2], strict=True)})
+    return whole
+
+
+def tables_at(path: Path) -> list[Path]:
+    """The path if it is a table of texts, or such a table for each split in that folder."""
+    if path.is_file():
+        is_table = path.suffix.lower() in tables.SUFFIXES
+        return [path] if is_table and (has_texts(path) or not tables.lists_files(path, TEXTS)) else []
+    named = (
+        each for each in sorted(path.glob("*")) if _split(each) and each.suffix.lower() in tables.SUFFIXES
+    )
+    return [each for each in named if each.is_file() and has_texts(each)]
+
+
+def digest(text: str) -> int:
+    """Equal for texts that differ only in case and spacing."""
+    return digest_of(" ".join(text.casefold().split()).encode())
+
+
+def _require_length(characters: int, name: str) -> None:
+    if characters > MAX_CHARACTERS:
+        raise UserError(f"{name} has over {MAX_CHARACTERS:,} characters; cut it into parts.")
+
+
+def _split(table: Path) -> str | None:
+    return split_named(table.stem)
+
+
+def _decode(content: bytes, name: str) -> str:
+    _require_length(len(content) // 4 - 1, name)  # No character takes more bytes.
+    return clean(delimited.decoded(content, name), name)
+
+
+def _inspect(entry: Entry, text: str) -> Item:
+    return Item(entry.name, entry.label, entry.split, digest(text), len(text))
+
+
+TEXTS = FileKind(
+    "text",
+    lambda name: name.lower().endswith((".txt", ".text", ".md", ".rst")),
+    lambda _: False,
+    _decode,
+    _inspect,
+    "1",
+)
