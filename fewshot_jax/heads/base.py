@@ -55,6 +55,10 @@ class Head(abc.ABC):
             return outputs.reshape(outputs.shape[0], -1)
         return outputs if outputs.ndim == 4 else outputs.reshape(outputs.shape[0], 1, 1, -1)
 
+    def first_view(self, features: jax.Array) -> jax.Array:
+        """[n, d] -> the backbone's usual features, without any values that only this head asked for."""
+        return features
+
     def init(self, key: jax.Array, support: Examples) -> Any:
         """The meta-learned parameters."""
         return {}

@@ -24,7 +24,6 @@ WHITENINGS = (10.0, 100.0, 3000.0)
 MISLABELLED = 0.05  # The share of support labels that may be wrong without deciding anything.
 
 _GAPS = (3.0, 5.0, 8.0, 14.0)  # Of the own class's logit over the others, for the likelihood.
-_REGIONS_PRIOR, _STANDARDISED_PRIOR = 6.0, 2.0  # The nats of evidence that the second view needs.
 _ENOUGH_COLUMNS = 8  # A direction that fewer columns decide says little.
 _MOST_LANDMARKS, _MOST_JUDGED = 1024, 2048
 _JITTER, _TINY = 1e-5, 1e-12
@@ -61,14 +60,18 @@ class Selection(NamedTuple):
 class Selected(Head):
     """Weighs two views of the features, a linear and a Gaussian kernel, and three shrinkages.
 
-    The first view is a feature's direction. The second is that of the `regions` last values, which describe
-    the parts of an input. Without any, it is the features with each column standardised. Where a few columns
+    The first view is a feature's direction. The second is that of the `second_view` last values, which a
+    network gives besides. Without any, it is the features with each column standardised. Where a few columns
     dwarf the rest, as in measurements, the first is the features themselves.
+
+    Attributes:
+        handicap: The nats of evidence that the second view needs to draw level with the first.
     """
 
     name = "auto"
     fit_cost = 5
-    regions: int = 0
+    second_view: int = 0
+    handicap: float = 2.0
 
     def fit(self, weights: Any, support: Examples) -> Selection:
         support = jax.tree.map(jnp.asarray, support)
@@ -76,7 +79,7 @@ class Selected(Head):
         sizes = unit(jnp.square(features).mean(axis=0, where=support.kept[:, None]))
         by_direction = jnp.square(sizes.sum()) >= _ENOUGH_COLUMNS
         first, second = self._parts(features, by_direction)
-        views = View.of(first, support.kept, False), View.of(second, support.kept, not self.regions)
+        views = View.of(first, support.kept, False), View.of(second, support.kept, not self.second_view)
         points = tuple(
             jnp.where(support.kept[:, None], view(part), 0)
             for view, part in zip(views, (first, second), strict=True)
@@ -102,7 +105,7 @@ class Selected(Head):
 
         kernels = jnp.array(KERNELS, first.dtype)
         coefficients, biases, evidence = jax.lax.map(candidates, kernels)
-        prior = kernels[:, :1] * (_REGIONS_PRIOR if self.regions else by_direction * _STANDARDISED_PRIOR)
+        prior = kernels[:, :1] * self.handicap * (by_direction | bool(self.second_view))
         weights = jax.nn.softmax(evidence - prior, axis=None)
         shares = weights.sum(axis=1)
         return Selection(
@@ -116,9 +119,12 @@ class Selected(Head):
         terms = (pairs.kernel(*kernel) @ fitted.coefficients[at] for at, kernel in enumerate(KERNELS))
         return sum(terms, fitted.bias)
 
+    def first_view(self, features: jax.Array) -> jax.Array:
+        return features[:, : -self.second_view or None]
+
     def _parts(self, features: jax.Array, by_direction: jax.Array) -> tuple[jax.Array, jax.Array]:
-        if self.regions:
-            return unit(features[:, : -self.regions]), unit(features[:, -self.regions :])
+        if self.second_view:
+            return unit(self.first_view(features)), unit(features[:, -self.second_view :])
         return jnp.where(by_direction, unit(features), features), features
 
 

@@ -67,13 +67,11 @@ class Calibrated(Wrapper[Learner]):
     """It changes no label. The scale follows `prior`, or is 1, until held-out examples correct it.
 
     Attributes:
-        regions: How many of the backbone's last values describe the parts of an input.
         budget: The input values times passes that leaving one out may cost. Past it, examples share folds.
     """
 
     targets: ClassVar = (Classes,)  # The kinds whose outputs are logits.
     prior: TemperaturePrior | None = None
-    regions: int = 0
     budget: int = 50_000_000
 
     def adapt(self, variables: Variables, support: Examples, key: jax.Array) -> Scaled:
@@ -111,9 +109,10 @@ class Calibrated(Wrapper[Learner]):
 
     def features(self, adapted: Any, inputs: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         """[n, d]: what describes each input as a whole. Without a backbone, that is the input itself."""
-        if isinstance(self.learner, Composed) and self.learner.backbone.components:
-            inputs = self.learner.features(adapted, inputs, mask)
-        return inputs.reshape(inputs.shape[0], -1)[:, : -self.regions or None]
+        if not isinstance(learner := self.learner, Composed):
+            return inputs.reshape(inputs.shape[0], -1)
+        features = learner.features(adapted, inputs, mask) if learner.backbone.components else inputs
+        return learner.head.first_view(features.reshape(inputs.shape[0], -1))
 
     def folds(self, support: Examples) -> int:
         """As many as there are examples, which leaves one out at a time, unless that is too slow."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from fewshot_jax.nets.backbone import Backbone
 from fewshot_jax.nets.norm import Moments, Norm
 from fewshot_jax.nets.ops.convolution import convolve
-from fewshot_jax.nets.sequences import present
+from fewshot_jax.nets.sequences import largest, present
 
 _BLOCKS, _POOL = 4, 3
 _CENTRE, _SPREAD = 8, 3  # Roughly, of a stored spectrogram's values.
@@ -45,7 +45,10 @@ class Blocks(nn.Module):
         for number in self.numbers:
             maps = Block(self.filters, name=f"block{number}")(maps, kept, mask)
             kept = _pooled(kept, 1)
-        return _largest(_largest(maps, 1), 1) if _BLOCKS in self.numbers else maps
+        if _BLOCKS not in self.numbers:
+            return maps
+        places = maps.reshape(maps.shape[0], -1, self.filters)
+        return largest(places, present(places))
 
 
 def audio_conv4(filters: int = 64) -> Backbone:
@@ -58,11 +61,5 @@ def audio_conv4(filters: int = 64) -> Backbone:
 
 def _pooled(maps: jax.Array, axis: int) -> jax.Array:
     padded = jnp.pad(maps, [(0, -side % _POOL * (at == axis)) for at, side in enumerate(maps.shape)])
-    return _largest(padded.reshape(*maps.shape[:axis], -1, _POOL, *maps.shape[axis + 1 :]), axis + 1)
-
-
-def _largest(maps: jax.Array, axis: int) -> jax.Array:
-    """The gradient of `max` divides by a count of equal values, which fused arithmetic can make zero."""
-    if maps.shape[axis] == _POOL:
-        return functools.reduce(jnp.maximum, jnp.unstack(maps, axis=axis))
-    return jnp.take_along_axis(maps, maps.argmax(axis, keepdims=True), axis).squeeze(axis)
+    grouped = padded.reshape(*maps.shape[:axis], -1, _POOL, *maps.shape[axis + 1 :])
+    return functools.reduce(jnp.maximum, jnp.unstack(grouped, axis=axis + 1))

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fewshot_jax.nets.sequences import SequenceTransformer, joined, mean, present, windows
+from fewshot_jax.nets.sequences import SequenceTransformer, joined, largest, mean, present, windows
 
 POOLINGS = ("mean", "cls", "max")
 _INITIAL = nn.initializers.normal(0.02)
@@ -26,13 +26,21 @@ class SentenceEncoder(SequenceTransformer):
     pooling: str = "mean"
     unit_length: bool = False
 
+    @property
+    def second_view(self) -> int:
+        return self.width
+
+    def view(self, tokens: jax.Array) -> jax.Array:
+        """The mean token. Before the last block, it says more of a text's form and tone."""
+        return mean(tokens, present(tokens))
+
     def enter(self, ids: jax.Array) -> jax.Array:
         return _Words(self, name="stem")(ids)
 
     def leave(self, tokens: jax.Array) -> jax.Array:
         kept = present(parts := windows(tokens, self.window))
         if self.pooling == "max":
-            pooled = jnp.where(kept[..., None], parts, parts.min()).max(axis=1)
+            pooled = largest(parts, kept)
         else:
             pooled = parts[:, 0] if self.pooling == "cls" else mean(parts, kept)
         features = mean(*(joined(each[:, None], tokens.shape[0]) for each in (pooled, kept.sum(axis=1))))

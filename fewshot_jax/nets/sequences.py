@@ -68,6 +68,13 @@ def mean(values: jax.Array, weights: jax.Array) -> jax.Array:
     return (values * weights).sum(axis=1) / jnp.maximum(weights.sum(axis=1), 1)
 
 
+def largest(values: jax.Array, kept: jax.Array) -> jax.Array:
+    """[n, length, channels] -> [n, channels], over the steps that `kept` [n, length] marks."""
+    places = jnp.where(kept[..., None], values, -jnp.inf).argmax(axis=1, keepdims=True)
+    # The gradient of `max` divides by a count of equal values, which fused arithmetic can make zero.
+    return jnp.take_along_axis(values, places, axis=1)[:, 0]
+
+
 def _distance_buckets(length: int, buckets: int) -> np.ndarray:
     """[queries, keys] (Raffel et al., 2020): one for each near distance, then ever wider ones, each way."""
     offsets, half, exact = np.arange(length) - np.arange(length)[:, None], buckets // 2, buckets // 4

@@ -11,7 +11,7 @@ import numpy as np
 
 from fewshot_jax.nets.transformer import Block, Dense, Transformer, standardised
 
-REGIONS = 4  # The quarters of a picture.
+_REGIONS = 4  # The quarters of a picture.
 _INITIAL = nn.initializers.normal(0.02)
 
 
@@ -53,8 +53,12 @@ class ViT(Transformer):
         patches = standardised(tokens[:, self.class_token + self.registers :], self.epsilon)
         return einops.rearrange(patches, "n (r c) d -> n r c d", r=math.isqrt(patches.shape[1]))
 
-    def regions(self, tokens: jax.Array) -> jax.Array:
-        """The mean patch token of each quarter of the picture: [n, REGIONS * width]."""
+    @property
+    def second_view(self) -> int:
+        return _REGIONS * self.width
+
+    def view(self, tokens: jax.Array) -> jax.Array:
+        """The mean patch token of each quarter of the picture: [n, second_view]."""
         maps = self.maps(tokens)
         side, half = maps.shape[1], -(-maps.shape[1] // 2)
         halves = (slice(half), slice(side - half, side))

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fewshot_jax.nets.sequences import SequenceTransformer, joined, mean, present, windows
+from fewshot_jax.nets.sequences import SequenceTransformer, joined, largest, mean, present, windows
 from fewshot_jax.nets.transformer import ACTIVATIONS, Dense, standardised
 
 _DECADES = 8  # Of power below a clip's loudest band. Whisper hears nothing quieter.
@@ -21,11 +21,9 @@ class Whisper(SequenceTransformer):
         return _Frames(self, name="stem")(frames)
 
     def leave(self, tokens: jax.Array) -> jax.Array:
-        """The mean and the deviation over time: [n, 2 * width]."""
+        """The mean and the maximum over time of the standardised tokens: [n, 2 * width]."""
         kept, tokens = present(tokens), standardised(tokens, self.epsilon)
-        centre = mean(tokens, kept)
-        deviation = jnp.sqrt(mean(jnp.square(tokens - centre[:, None]), kept) + self.epsilon)
-        return jnp.concatenate([centre, deviation], axis=1)
+        return jnp.concatenate([mean(tokens, kept), largest(tokens, kept)], axis=1)
 
 
 class _Frames(nn.Module):

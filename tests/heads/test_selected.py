@@ -61,4 +61,4 @@ def test_the_regions_count_only_where_they_tell_the_classes_apart():
     targets, random = np.arange(300) % 3, np.random.default_rng(0)
     signal, noise = 4 * np.eye(3, 8)[targets] + random.normal(size=(300, 8)), random.normal(size=(300, 8))
     for parts in ([signal, noise], [noise, signal]):
-        assert accuracy(Selected(regions=8), np.hstack(parts), targets, 30) > 0.95
+        assert accuracy(Selected(8, handicap=6), np.hstack(parts), targets, 30) > 0.95

@@ -12,9 +12,10 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.nets.backbone import Backbone, Tree
 from fewshot_jax.nets.resnet import ResNet
 from fewshot_jax.nets.sentence_encoder import SentenceEncoder
-from fewshot_jax.nets.vit import REGIONS, ViT
+from fewshot_jax.nets.vit import ViT
 from fewshot_jax.nets.whisper import Whisper
 
+_VIEWED = (ViT, SentenceEncoder)
 _FAMILIES = {each.__name__: each for each in (ViT, ResNet, SentenceEncoder, Whisper)}
 
 
@@ -43,23 +44,23 @@ class Pretrained:
     reads_text: bool = False
 
     @property
-    def region_values(self) -> int:
-        """How many values describe the regions of a picture, where a backbone gives those."""
-        return REGIONS * self.architecture.width if isinstance(self.architecture, ViT) else 0
+    def second_view(self) -> int:
+        """How many values a backbone can give besides its features, such as those of a picture's regions."""
+        return self.architecture.second_view if isinstance(self.architecture, _VIEWED) else 0
 
     def backbone(
-        self, blocks: int = 1, weights: Callable[[], Tree] | None = None, regions: bool = False
+        self, blocks: int = 1, weights: Callable[[], Tree] | None = None, second_view: bool = False
     ) -> Backbone:
         """The backbone whose last `blocks` blocks may change. It starts from `weights()`, if given.
 
-        With `regions`, its features end in the `region_values` that enter its last block.
+        With `second_view`, its features end in that view of what enters its last block.
         """
         depth = self.architecture.depth
         if not 1 <= blocks <= depth:
             raise UserError(f"model.blocks is {blocks}, but must be from 1 to this backbone's {depth}.")
         early, penult = (
             _Component(self, range(depth - blocks), True),
-            _Component(self, range(depth - blocks, depth), False, regions),
+            _Component(self, range(depth - blocks, depth), False, second_view),
         )
         divided = weights and _ByComponent(weights, early.blocks)
         return Backbone(
@@ -101,7 +102,7 @@ class _Component(nn.Module):
     network: Pretrained
     blocks: range
     first: bool
-    regions: bool = False
+    second_view: bool = False
 
     @nn.compact
     def __call__(self, inputs: jax.Array, mask: jax.Array | None) -> jax.Array:
@@ -114,6 +115,6 @@ class _Component(nn.Module):
             before, inputs = inputs, architecture.block(index, name=f"block{index + 1}")(inputs)
         if self.first:
             return inputs
-        if self.regions and isinstance(architecture, ViT):
-            return jnp.concatenate([architecture.leave(inputs), architecture.regions(before)], axis=1)
+        if self.second_view and isinstance(architecture, _VIEWED):
+            return jnp.concatenate([architecture.leave(inputs), architecture.view(before)], axis=1)
         return architecture.leave(inputs)
