@@ -16,10 +16,8 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 from absl import flags
-from tabulate import tabulate
 
-from benchmarks import features
-from experiments.outputs import write_csv
+from benchmarks import features, results
 from fewshot_jax import heads
 from fewshot_jax.classifier.review import review
 from fewshot_jax.data import Dataset
@@ -90,12 +88,12 @@ _SHAPES = {"1": Fixed(5, 1, 15), "5": Fixed(5, 5, 15), "1-10": Uneven(5, 10, 10)
 
 @dataclasses.dataclass(frozen=True)
 class Centroids(heads.Prototypes):
-    """It reads the features without their regions."""
+    """It reads the features without their second view."""
 
-    regions: int = 0
+    second_view: int = 0
 
     def read(self, outputs: jax.Array) -> jax.Array:
-        return outputs[:, : -self.regions or None]
+        return outputs[:, : -self.second_view or None]
 
 
 def on_features(head: heads.Head) -> Composed:
@@ -227,12 +225,7 @@ def choose(datasets: Sequence[Dataset]) -> list[Row]:
 
 
 def report(name: str, rows: list[Row]) -> None:
-    print(tabulate(rows, "keys"))
-    write_csv(
-        _RESULTS / f"predict-{name}-{Path(MODEL.value).name}.csv",
-        list(rows[0]),
-        (row.values() for row in rows),
-    )
+    results.report(f"predict-{name}-{Path(MODEL.value).name}", rows)
 
 
 def main(argv: list[str]) -> None:
@@ -246,7 +239,10 @@ def main(argv: list[str]) -> None:
         report("safeguards", list(safeguards(default, datasets)))
     else:
         datasets = [features.embedded(sample, model) for sample in features.TEST]
-        learners = {"prototype": on_features(Centroids(regions=default.regions)), "default": default}
+        learners = {
+            "prototype": on_features(Centroids(second_view=model.learner.head.second_view)),
+            "default": default,
+        }
         report("test", list(compare(learners, datasets, "test", _TEST_TASKS)))
 
 

@@ -7,8 +7,9 @@ fewshot datasets
 from tabulate import tabulate
 
 from fewshot_jax.config.files import packaged
-from fewshot_jax.data import BENCHMARKS, load_dataset
+from fewshot_jax.data import load_dataset
 from fewshot_jax.data.generated.functions import FAMILIES
+from fewshot_jax.data.loading import BUILT_IN
 from fewshot_jax.errors import UserError
 from fewshot_jax.methods import METHODS
 
@@ -26,7 +27,7 @@ def methods(argv: list[str]) -> None:
 
 def datasets(argv: list[str]) -> None:
     del argv
-    rows = [(name, _state(name)) for name in BENCHMARKS]
+    rows = [(name, _state(name)) for name in BUILT_IN if name not in FAMILIES]
     rows += [(name, "regression, generated") for name in FAMILIES]
     print(tabulate(rows, tablefmt="plain"))
     print("\ndata.name also takes a folder, an archive, a table, an .npz file or your own FILE.py:NAME.")

@@ -19,13 +19,13 @@ class Kind(NamedTuple):
 
 
 ANY_TABLE = Kind(".csv", b"")
-LABELS = Kind(".csv", rb"\A(\xef\xbb\xbf)?path,label,confidence\b")
+LABELS = Kind(".csv", rb"\A(\xef\xbb\xbf)?(path|text),label,confidence\b")
 SCORES = Kind(".csv", rb"\A(\xef\xbb\xbf)?method,predictor,test_steps,")
 CONFUSION = Kind(".csv", rb"\A(\xef\xbb\xbf)?class,inputs,recall,precision\b")
 ANOMALIES = Kind(".csv", rb"\A(\xef\xbb\xbf)?path,score,anomalous\b")
 ONNX = Kind(".onnx", rb"\x0bfewshot-jax")
 PLOT = Kind(".png", rb"Software\0fewshot-jax")
-CONTACT_SHEET = Kind(".html", rb"<title>Predictions for \d+ images</title>")
+CONTACT_SHEET = Kind(".html", rb"<title>Predictions for \d+ \w+</title>")
 CLASSIFIER = Kind(".safetensors", rb'"__metadata__":\{"fewshot_jax"')
 _MARKED_BYTES = 1024
 

@@ -1,7 +1,9 @@
-"""Labels images, vectors or signals from a few examples of each class, or from the classes' names.
+"""Labels images, texts, clips or rows of numbers from a few examples of each class, or from their names.
 
 fewshot predict --support=examples --images=unlabelled --output=labels.csv --report=labels.html
 fewshot predict --classes=cat,dog --images=unlabelled --output=labels.csv
+fewshot predict --support=examples.csv --texts=tickets.csv --output=labels.csv
+fewshot predict --support=examples --audio=recordings --output=labels.csv
 fewshot predict --support=examples.npz --inputs=new.npz --output=labels.csv
 """
 
@@ -12,9 +14,8 @@ from absl import flags
 
 from fewshot_jax.classifier import saved
 from fewshot_jax.classifier.asking import MOST_ASKED, Questions
-from fewshot_jax.classifier.fitted import Answer, Fitted
-from fewshot_jax.classifier.rule import Rule
-from fewshot_jax.data.encoding import Items, Reader
+from fewshot_jax.classifier.fitted import Answer
+from fewshot_jax.data.encoding import Items
 from fewshot_jax.errors import UserError
 from fewshot_jax.runtime import tune_process
 from fewshot_jax.runtime.command import run
@@ -30,10 +31,16 @@ from .outputs import output_path
 
 flags.adopt_module_key_flags(classifier_flags)
 IMAGES = flags.DEFINE_string(
-    "images", None, "What to label: an image, a folder of them at any depth, or a file of rows."
+    "images", None, "What to label: an image, a folder of them at any depth, or a table."
 )
 flags.DEFINE_alias("inputs", "images")
-OUTPUT = flags.DEFINE_string("output", None, "The CSV file to write: path, label, confidence.")
+TEXTS = flags.DEFINE_string(
+    "texts", None, "Texts to label: a CSV or JSON Lines table, lines of text, or a folder."
+)
+AUDIO = flags.DEFINE_string(
+    "audio", None, "Clips to label: a file, a folder of them at any depth, or a table."
+)
+OUTPUT = flags.DEFINE_string("output", None, "The CSV file to write: path (or text), label, confidence.")
 REPORT = flags.DEFINE_string(
     "report", None, "An HTML file to write, in which to check and correct the labels."
 )
@@ -48,29 +55,33 @@ logger = logging.getLogger("experiments.predict")
 
 def main(argv: list[str]) -> None:
     del argv
-    labels_images = bool(IMAGES.value and OUTPUT.value)
-    only_saves = SAVE.value and not (IMAGES.value or OUTPUT.value or REPORT.value or SORT.value)
-    if not classifier_flags.are_given() or not (labels_images or only_saves):
+    given = {
+        kind: flag.value for kind, flag in ((None, IMAGES), ("texts", TEXTS), ("clips", AUDIO)) if flag.value
+    }
+    if len(given) > 1:
+        raise UserError("Give only one of --images, --texts and --audio.")
+    kind, source = next(iter(given.items()), (None, None))
+    only_saves = SAVE.value and not (source or OUTPUT.value or REPORT.value or SORT.value)
+    if not classifier_flags.are_given() or not ((source and OUTPUT.value) or only_saves):
         raise UserError(
-            "Give all three of --support (or --classes or --classifier), --images (or --inputs) and --output."
+            "Give all three of --support (or --classes or --classifier), --images (or --texts, --audio or "
+            "--inputs) and --output."
         )
-    inputs = (SUPPORT.value, CLASSIFIER.value, IMAGES.value)
+    inputs = (SUPPORT.value, CLASSIFIER.value, source)
     output = OUTPUT.value and output_path(OUTPUT.value, "--output", outputs.LABELS, inputs)
     report = REPORT.value and output_path(REPORT.value, "--report", outputs.CONTACT_SHEET)
     save = SAVE.value and output_path(SAVE.value, "--save", outputs.CLASSIFIER, inputs)
     folder = SORT.value and folders.empty_folder(SORT.value, "--sort", inputs)
     tune_process(1)
-    fitted, rule = classifier_flags.opened()
-    queries = fitted.reader.unlabelled(user_path(IMAGES.value)) if IMAGES.value else Items((), ())
-    if (report or folder) and type(fitted.reader).thumbnail is Reader.thumbnail:
-        refusal = (
-            "A report cannot show {}: leave out --report."
-            if report
-            else "--sort cannot copy {}: leave it out."
-        )
-        raise UserError(refusal.format(fitted.reader.encoding.kind))
+    fitted, rule = classifier_flags.opened(source, kind)
+    queries = fitted.reader.unlabelled(user_path(source)) if source else Items((), ())
+    if report and not fitted.reader.most_previews:
+        raise UserError(f"A report cannot show {fitted.reader.encoding.kind}: leave out --report.")
+    if folder and not all(isinstance(item, str | Path) for item in queries.items):
+        raise UserError("--sort cannot copy rows: leave it out.")
 
-    rule.require_valid(fitted := classifier_flags.with_support(fitted))
+    fitted, examples = classifier_flags.with_support(fitted)
+    rule.require_valid(fitted)
     said = findings(fitted) if SUPPORT.value or not CLASSIFIER.value else []
     said += (
         [f"Inputs with a novelty above {fitted.novelty_threshold:.4g} get no label."] if rule.unknown else []
@@ -80,16 +91,16 @@ def main(argv: list[str]) -> None:
     if save:
         saved.save(save, fitted, rule)
         logger.info("Saved the classifier as %s.", save)
-    rows = _label(fitted, rule, queries, output) if output else []
+    rows = _label(Table(fitted, rule, queries, examples, TOP.value, NEAREST.value), output) if output else []
     if report:
-        contact_sheet.write(report, fitted, rows, said, with_examples=not CLASSIFIER.value)
+        contact_sheet.write(report, fitted, rows, said, queries, None if CLASSIFIER.value else examples)
         logger.info("Wrote %s.", report)
     if folder:
         folders.sort_into(folder, list(map(text, fitted.classes.tolist())), rows)
 
 
-def _label(fitted: Fitted, rule: Rule, queries: Items, output: Path) -> list[Row]:
-    table = Table(fitted, rule, TOP.value, NEAREST.value)
+def _label(table: Table, output: Path) -> list[Row]:
+    fitted, queries = table.fitted, table.queries
     questions = Questions(fitted, ASK.value) if ASK.value else None
 
     def row(index: int, answer: Answer | None) -> Row:

@@ -44,8 +44,8 @@ def main(argv: list[str]) -> None:
     inputs = (SUPPORT.value, CLASSIFIER.value, TEST.value)
     output = OUTPUT.value and outputs.output_path(OUTPUT.value, "--output", outputs.CONFUSION, inputs)
     tune_process(1)
-    fitted, rule = classifier_flags.opened()
-    rule.require_valid(fitted := classifier_flags.with_support(fitted))
+    fitted, rule = classifier_flags.opened(TEST.value)
+    rule.require_valid(fitted := classifier_flags.with_support(fitted)[0])
     names, truth, marks = _tested(fitted, rule, TEST.value)
 
     known = len(fitted.classes)

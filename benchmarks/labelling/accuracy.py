@@ -14,13 +14,13 @@ import numpy as np
 from absl import flags
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.labelling.results import report
+from benchmarks.results import report
 from fewshot_jax import Composed, heads
 from fewshot_jax.classifier.asking import Questions
 from fewshot_jax.classifier.choice import DEFAULT_FOR_NAMES, open_model
 from fewshot_jax.classifier.embedder import Embedded
 from fewshot_jax.classifier.fitted import Answer, Fitted
-from fewshot_jax.classifier.names import caption, captions_of
+from fewshot_jax.classifier.names import NAMINGS, descriptions_of
 from fewshot_jax.classifier.support import Support
 from fewshot_jax.evaluation import Estimate
 from fewshot_jax.model import DEFAULT
@@ -54,9 +54,9 @@ class Embeddings(NamedTuple):
 
     def with_names(self) -> Embeddings:
         """Its classifier has read every class's name already."""
-        if not all(map(caption, self.labels)):
+        if not all(map(NAMINGS["images"].captions, self.labels)):
             return self
-        named = Fitted(self.blank.model, named=captions_of(self.labels.tolist())).learn([], [])
+        named = Fitted(self.blank.model, named=descriptions_of(self.labels.tolist())).learn([], [])
         return self._replace(blank=dataclasses.replace(named, named={}))
 
     def values(self, rows: np.ndarray) -> np.ndarray:
@@ -157,7 +157,7 @@ def main(argv: list[str]) -> None:
         tables["asking"].append(common | asking(default))
         tables["unknown"] += [common | outsiders(default, shots) for shots in _SHOTS[:2]]
     for name, rows in tables.items():
-        report(name, rows)
+        report(f"labelling-{name}", rows)
 
 
 if __name__ == "__main__":

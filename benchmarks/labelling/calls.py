@@ -15,7 +15,7 @@ import torch
 from absl import flags
 
 from benchmarks.labelling.job import Job, write_photographs
-from benchmarks.labelling.results import report
+from benchmarks.results import report
 from benchmarks.worker import Worker
 from fewshot_jax.model import DEFAULT
 from fewshot_jax.nets.precision import chosen
@@ -78,7 +78,7 @@ def main(argv: list[str]) -> None:
     for count in (_MANY[device], 1):
         with started(device, MODEL.value, count) as sides:
             rows += measure(sides, TURNS.value)
-    report(device, rows)
+    report(f"labelling-{device}", rows)
 
 
 if __name__ == "__main__":

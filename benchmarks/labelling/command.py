@@ -18,7 +18,7 @@ from absl import flags
 from huggingface_hub.constants import HF_HOME
 
 from benchmarks.labelling.job import write_photographs
-from benchmarks.labelling.results import report
+from benchmarks.results import report
 from benchmarks.worker import KEEP_HEAP
 from fewshot_jax.model import DEFAULT
 from fewshot_jax.runtime.command import run
@@ -66,7 +66,7 @@ def main(argv: list[str]) -> None:
             medians = (round(statistics.median(each), 1) for each in zip(*timings, strict=True))
             figures = dict(zip(("first_seconds", "second_seconds", "peak_mib"), medians, strict=True))
             rows.append({"form": form, "queries": queries, "turns": TURNS.value} | figures)
-    report(NAME.value, rows)
+    report(f"labelling-{NAME.value}", rows)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import numpy as np
 from absl import flags
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.labelling.results import report
+from benchmarks.results import report
 from fewshot_jax import AnomalyDetector
 from fewshot_jax.runtime import tune_process
 from fewshot_jax.runtime.command import run
@@ -39,7 +39,7 @@ def main(argv: list[str]) -> None:
                 "good_flagged": flagged[~truth].sum(),
             }
         )
-    report("inspection", rows)
+    report("labelling-inspection", rows)
 
 
 if __name__ == "__main__":

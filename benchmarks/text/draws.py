@@ -36,10 +36,12 @@ def read(data: Path, dataset: str, part: str) -> Labelled:
     return _labelled([(each["text"], each["label"]) for each in records])
 
 
-def sampled(data: Path, dataset: str, pool: str, tested: str, shots: int, draws: int) -> Iterator[Draw]:
+def sampled(
+    data: Path, dataset: str, pool: str, tested: str, shots: int, draws: int, tested_texts: int = MOST_TESTED
+) -> Iterator[Draw]:
     """All draws share one sample of test texts, which none has among its examples."""
     rows = list(zip(*read(data, dataset, tested), strict=True))
-    test = _labelled(random.Random(0).sample(rows, min(MOST_TESTED, len(rows))))
+    test = _labelled(random.Random(0).sample(rows, min(tested_texts, len(rows))))
     free = dict(zip(*read(data, dataset, pool), strict=True))
     for text in test.texts:
         free.pop(text, None)

@@ -8,7 +8,7 @@ from fewshot_jax.classifier import saved
 from fewshot_jax.classifier.choice import open_model
 from fewshot_jax.classifier.fitted import Fitted
 from fewshot_jax.classifier.labels import Labels
-from fewshot_jax.classifier.names import captions_of
+from fewshot_jax.classifier.names import descriptions_of
 from fewshot_jax.classifier.rule import Rule
 from fewshot_jax.data.encoding import Items
 from fewshot_jax.data.files.delimited import BETWEEN_LABELS
@@ -45,18 +45,19 @@ def are_given() -> bool:
     return bool(SUPPORT.value or CLASSIFIER.value or CLASSES.value)
 
 
-def opened() -> tuple[Fitted, Rule]:
-    """The saved classifier, or one that has yet to learn."""
+def opened(inputs: str | None, kind: str | None = None) -> tuple[Fitted, Rule]:
+    """The saved classifier, or one that has yet to learn, for the `inputs` at a path, of any known `kind`."""
     backbone, trust = model_flags.BACKBONE.value, model_flags.trusted()
     if CLASSIFIER.value:
         if given := [name for name in _FIXED_BY_SAVING if flags.FLAGS[name].present]:
             raise UserError(f"A saved classifier has its own model and method: leave out --{given[0]}.")
         fitted, rule = saved.load(CLASSIFIER.value, backbone, trust)
     else:
-        named = captions_of([name for each in CLASSES.value if (name := each.strip())])
+        named = descriptions_of([name for each in CLASSES.value if (name := each.strip())])
         model = open_model(
             network_flags.MODEL.value,
-            SUPPORT.value and user_path(SUPPORT.value),
+            (examples := SUPPORT.value or inputs) and user_path(examples),
+            kind=kind,
             has_names=bool(named),
             method=model_flags.METHOD.value,
             size=network_flags.SIZE.value,
@@ -65,16 +66,20 @@ def opened() -> tuple[Fitted, Rule]:
             trust=trust,
         )
         fitted, rule = Fitted(model, MULTILABEL.value, named, NAMES.value), Rule()
+    if kind not in (None, takes := fitted.model.encoding.kind):
+        raise UserError(
+            f"{fitted.model.path} takes {takes}, not {kind}: name another model, or other inputs."
+        )
     rule = rule if THRESHOLD.value is None else rule._replace(threshold=THRESHOLD.value)
     return fitted, rule if UNKNOWN.value is None else rule._replace(unknown=UNKNOWN.value)
 
 
-def with_support(fitted: Fitted) -> Fitted:
-    """The classifier once it has learned from `--support` and `--classes`."""
+def with_support(fitted: Fitted) -> tuple[Fitted, Items]:
+    """The classifier once it has learned from `--support` and `--classes`, and those examples."""
     if not SUPPORT.value:
-        return fitted if CLASSIFIER.value else fitted.learn([], [])
+        return fitted if CLASSIFIER.value else fitted.learn([], []), Items((), ())
     support, labels = labelled(fitted, user_path(SUPPORT.value))
-    return fitted.learn(support.items, labels, support.names, uses_cache())
+    return fitted.learn(support.items, labels, support.names, uses_cache()), support
 
 
 def labelled(fitted: Fitted, path: Path) -> tuple[Items, Labels]:

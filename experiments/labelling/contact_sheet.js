@@ -1,7 +1,7 @@
-const { examples, multilabel } = JSON.parse(document.getElementById("given").textContent);
+const { examples, multilabel, heading } = JSON.parse(document.getElementById("given").textContent);
 const classes = document.getElementById("classes");
 const download = document.getElementById("download");
-const tiles = [...document.querySelectorAll("figure[data-path]")].map((figure) => ({
+const tiles = [...document.querySelectorAll("figure[data-cell]")].map((figure) => ({
   figure,
   label: figure.querySelector("input[list]"),
   keep: figure.querySelector("input[type=checkbox]"),
@@ -47,8 +47,8 @@ document.addEventListener("input", () => {
 
 download.addEventListener("click", () => {
   const labels = new Map(examples);
-  for (const { figure, label } of kept()) labels.set(figure.dataset.path, label.value.trim());
-  const lines = ["path,label", ...[...labels].map((row) => row.map(cell).join(","))];
+  for (const { figure, label } of kept()) labels.set(figure.dataset.cell, label.value.trim());
+  const lines = [`${heading},label`, ...[...labels].map((row) => row.map(cell).join(","))];
   const table = new Blob(["\ufeff", lines.join("\r\n"), "\r\n"], { type: "text/csv" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(table), download: "support.csv" }).click();
   unsaved = false;

@@ -1,6 +1,8 @@
 """The table of predictions."""
 
 import dataclasses
+import functools
+import itertools
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,6 +11,7 @@ import numpy as np
 
 from fewshot_jax.classifier.fitted import Answer, Fitted
 from fewshot_jax.classifier.rule import Rule
+from fewshot_jax.data.encoding import Items
 from fewshot_jax.data.files.delimited import BETWEEN_LABELS
 
 from ..outputs import write_csv
@@ -42,6 +45,8 @@ class Table:
 
     fitted: Fitted
     rule: Rule
+    queries: Items
+    examples: Items
     top: int = 0
     nearest: int = 0
 
@@ -57,7 +62,7 @@ class Table:
         for index in np.argsort(-chances, stable=True)[: self.top] if self.top else ():
             cells += [text(fitted.classes[index].item()), f"{chances[index]:.4f}"]
         if self.nearest and len(fitted.rows):
-            cells += [each.name for each in fitted.nearest(answer, self.nearest)]
+            cells += [self._shown.get(each.name, each.name) for each in fitted.nearest(answer, self.nearest)]
         return Row(path, labels, float(confidence), guess, joined(answer.example or ()), None, cells)
 
     def write(self, output: Path, rows: Sequence[Row]) -> None:
@@ -67,16 +72,33 @@ class Table:
         further += [f"nearest_{rank + 1}" for rank in range(min(self.nearest, len(self.fitted.rows)))]
         optional = [name for name in ("example", "ask") if any(getattr(row, name) for row in rows)]
 
-        def cells(row: Row) -> list[object]:
-            confidence = "" if row.confidence is None else f"{row.confidence:.4f}"
-            first = [row.path, joined(row.labels), confidence, *(getattr(row, name) for name in optional)]
-            return first + list(row.cells or [""] * len(further))
+        texts, given = self.queries.texts, self.queries.columns
+        header = ["text" if texts else "path", "label", "confidence", *optional, *further]
+        for heading, _ in given:
+            while heading in header:
+                heading = f"input_{heading}"
+            header.append(heading)
 
-        write_csv(output, ["path", "label", "confidence", *optional, *further], map(cells, rows))
+        def cells(index: int, row: Row) -> list[object]:
+            confidence = "" if row.confidence is None else f"{row.confidence:.4f}"
+            first = [
+                texts[index] if texts else row.path,
+                joined(row.labels),
+                confidence,
+                *(getattr(row, name) for name in optional),
+            ]
+            return first + list(row.cells or [""] * len(further)) + [column[index] for _, column in given]
+
+        write_csv(output, header, itertools.starmap(cells, enumerate(rows)))
         if examples := sum(bool(row.example) for row in rows):
             logger.info("%d input(s) are examples: the column `example` has their classes.", examples)
         bare = sum(not row.labels for row in rows)
         logger.info("Wrote %d rows to %s%s.", len(rows), output, f", {bare} without a label" * bool(bare))
+
+    @functools.cached_property
+    def _shown(self) -> dict[str, str]:
+        """The examples' texts by their names, if they are a table's."""
+        return dict(zip(self.examples.names, self.examples.texts, strict=False))
 
 
 def text(label: object) -> str:

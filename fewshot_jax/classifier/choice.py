@@ -11,16 +11,19 @@ import numpy as np
 
 from fewshot_jax import heads
 from fewshot_jax.classifier.embedder import Embedder
+from fewshot_jax.data.kinds import kind_of
 from fewshot_jax.data.loading import encoding_as_features
 from fewshot_jax.errors import UserError
 from fewshot_jax.learners import Composed
 from fewshot_jax.learners.calibrated import Calibrated
 from fewshot_jax.model import DEFAULT, DEFAULT_METHOD, FEATURES, Model
+from fewshot_jax.nets.hub import SENTENCE_ENCODER
 from fewshot_jax.targets.base import require_kind
 from fewshot_jax.task import Examples
 
 logger = logging.getLogger(__name__)
 
+DEFAULTS = {"images": DEFAULT, "texts": SENTENCE_ENCODER, "clips": "openai/whisper-base"}
 DEFAULT_FOR_NAMES = "google/siglip-base-patch16-224"
 MOST_CLASSES = 2000
 MOST_EXAMPLES, MOST_FOR_OTHER_METHODS = 50_000, 2000
@@ -34,6 +37,7 @@ def open_model(
     model: str | os.PathLike[str] | Model | None,
     examples: Any,
     *,
+    kind: str | None = None,
     has_names: bool = False,
     method: str | None = None,
     size: int | None = None,
@@ -41,18 +45,23 @@ def open_model(
     backbone: str | None = None,
     trust: str | Sequence[str] = (),
 ) -> Model:
-    """`examples` are the inputs or their `Path`. A `Model` that is open already keeps its own method."""
+    """`examples` are the inputs or their `Path`. A `Model` that is open already keeps its own method.
+
+    The default model is for the `kind` of input or, without one, for that of the examples.
+    """
+    kind = kind or (kind_of(examples) if model in (None, FEATURES) else None)
     if isinstance(model, Model):
         opened = model
-    elif model in (None, FEATURES) and (encoding := encoding_as_features(examples)):
-        opened = Model.of_features(encoding)
+    elif model in (None, FEATURES) and kind not in DEFAULTS:
+        opened = Model.of_features(encoding_as_features(examples))
     elif model == FEATURES:
         raise UserError(
             f"The model {FEATURES!r} takes rows of numbers: give a matrix, or name another model."
         )
     else:
         trusted = [*([trust] if isinstance(trust, str) else trust), method or ""]
-        opened = Model.load(model or (DEFAULT_FOR_NAMES if has_names else DEFAULT), "best", backbone, trusted)
+        default = DEFAULT_FOR_NAMES if has_names and kind == "images" else DEFAULTS.get(kind or "", "")
+        opened = Model.load(model or default, "best", backbone, trusted)
     require_kind(opened.target, Calibrated.targets, f"A classifier on {opened.path}")
     chooses = not (method or opened is model or opened.is_trained)
     return opened.using(heads.Selected.name if chooses else method).at(size, precision)
@@ -69,7 +78,9 @@ def require_size(model: Model, examples: int, ways: int) -> None:
 
 def suited(model: Model, items: Sequence[Any], targets: np.ndarray, ways: int) -> Model:
     """The model, or else the nearest that can tell so many classes apart in bounded memory."""
-    model, most = _with_enough_ways(model, ways), max(2, _MOST_VALUES // math.prod(model.encoding.shape))
+    model, encoding = _with_enough_ways(model, ways), model.encoding
+    values = encoding.batch_values if encoding.is_sequence else math.prod(encoding.shape)
+    most = max(2, _MOST_VALUES // values)
     learner = model.learner.for_testing()
     is_explicit = model.method not in (None, *heads.UNTRAINED)
     if len(items) <= most or is_explicit or not isinstance(learner, Composed) or learner.split_embedding():

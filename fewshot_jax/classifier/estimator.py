@@ -15,7 +15,7 @@ from fewshot_jax.classifier.asking import Questions
 from fewshot_jax.classifier.choice import open_model
 from fewshot_jax.classifier.embedder import readable
 from fewshot_jax.classifier.fitted import Answer, Fitted, Neighbour
-from fewshot_jax.classifier.names import captions_of
+from fewshot_jax.classifier.names import descriptions_of
 from fewshot_jax.classifier.rule import Rule
 from fewshot_jax.data.encoding import Reader
 from fewshot_jax.errors import UserError
@@ -27,11 +27,13 @@ logger = logging.getLogger(__name__)
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
     """Classifies inputs from a few examples of each class, or from the classes' names.
 
-    Inputs are images, as paths, PIL images or arrays, or else rows of features or signals.
+    Inputs are images (paths, PIL images or arrays), texts (strings), clips (paths, or pairs of samples and
+    their rate), or rows of features or signals.
 
     Args:
         model: A Hugging Face name, a folder of weights, a shipped model, a workdir or a `Model`. By default
-            it is DINOv2-small, SigLIP if there are `classes`, and no network at all for a feature matrix.
+            images get DINOv2-small, or SigLIP if there are `classes`, texts MiniLM, clips Whisper, and a
+            feature matrix no network at all.
         method: One of `model.METHODS`, or your own as `FILE.py:NAME`. By default a workdir or a `Model` uses
             its own, and any other model `auto`.
         threshold: `predict` gives `unlabelled` for an input whose confidence is below this.
@@ -91,7 +93,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         For several labels to an input, give a set of them for each, or a matrix [n, classes] of 0 and 1.
         """
         self._rule.require_valid()
-        named, options = captions_of(self.classes), ("method", "size", "precision", "backbone", "trust")
+        named, options = descriptions_of(self.classes), ("method", "size", "precision", "backbone", "trust")
         model = open_model(
             self.model, X, has_names=bool(named), **{key: getattr(self, key) for key in options}
         )
@@ -142,7 +144,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def novelty(self, X: Any) -> np.ndarray:
         """Each input's distance from the nearest class, [inputs]."""
-        self._rule._replace(unknown=True).require_valid(self._fitted)
+        self._fitted.require_novelty()
         return np.array([each.novelty for each in self._answers(X)])
 
     def ask(self, X: Any, n: int = 10) -> list[int]:

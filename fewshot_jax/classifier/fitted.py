@@ -11,10 +11,10 @@ import numpy as np
 
 from fewshot_jax.classifier import choice
 from fewshot_jax.classifier.decision import Decision, State
-from fewshot_jax.classifier.embedder import Embedded, Embedder
+from fewshot_jax.classifier.embedder import Embedded, Embedder, Embeds
 from fewshot_jax.classifier.labels import Labels, classes_of, membership
-from fewshot_jax.classifier.names import Names, caption, text_vectors
-from fewshot_jax.classifier.novelty import Novelty, Space, distances
+from fewshot_jax.classifier.names import NAMINGS, Names, Naming
+from fewshot_jax.classifier.novelty import Novelty, Space
 from fewshot_jax.classifier.review import Review, review
 from fewshot_jax.classifier.support import Support
 from fewshot_jax.data.encoding import Reader
@@ -54,11 +54,11 @@ class Neighbour(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Fitted:
+class Fitted(Embeds):
     """
     Attributes:
-        named: Labels that are classes even without examples, and their captions.
-        uses_names: Whether a model with a text tower reads the examples' labels.
+        named: Labels that are classes even without examples, and any descriptions of them.
+        uses_names: Whether a model that reads text reads the examples' labels.
         rows: Of the support set, those that are no copies.
         points: [rows, d]: their features in the state's space.
     """
@@ -108,19 +108,16 @@ class Fitted:
             )
         self._require_abilities(classes)
         added = Support.of(self.embedder, items, labels, names, cache)
-        fitted = self.fit(self.support.followed_by(added, self.multilabel))
-        vars(fitted)["embedder"] = self.embedder  # It holds the weights on the device.
-        return fitted
+        return self.fit(self.support.followed_by(added, self.multilabel))
 
     def answers(self, items: Sequence[Any], cache: bool = True) -> Iterator[Answer | UserError]:
         """Yields each item's answer in turn, or the reason why it cannot be read."""
-        for window in self.embedder.windows(items, "Labelling", cache):
-            found = self.decide([each for each in window if isinstance(each, Embedded)])
-            yield from (each if isinstance(each, UserError) else next(found) for each in window)
+        return self.embedder.map(self.decide, items, "Labelling", cache)
 
     def decide(self, inputs: Sequence[Embedded]) -> Iterator[Answer]:
-        outputs = self._decide(np.stack([each.value for each in inputs]))
-        for each, chances, novelty, features in zip(inputs, *outputs, strict=True):
+        are_sequences = self.model.encoding.is_sequence and not self.decision.has_fixed_features
+        outputs = self._decide.each([each.value for each in inputs], are_sequences)
+        for each, (chances, novelty, features) in zip(inputs, outputs, strict=True):
             yield Answer(chances, float(novelty), features, each.identity, self.support.labels_of(each))
 
     def point(self, answer: Answer) -> np.ndarray:
@@ -132,7 +129,7 @@ class Fitted:
     def nearest(self, answer: Answer, count: int) -> list[Neighbour]:
         point = self.point(answer)
         assert self.points is not None
-        [apart] = distances(point[None], self.points)
+        apart = (self._half_squares + point @ point / 2 - self.points @ point).clip(0)
         places = np.argpartition(apart, count)[:count] if count < len(apart) else np.arange(len(apart))
         found = sorted(zip(apart[places].tolist(), self.rows[places].tolist(), strict=True))
         return [
@@ -146,16 +143,20 @@ class Fitted:
 
     @property
     def novelty_threshold(self) -> float:
+        return float(self.require_novelty().threshold)
+
+    def require_novelty(self) -> Novelty:
         if self.state.novelty is None:
             raise UserError(
                 "This classifier cannot tell what is unknown: fit it, with lda or auto, on examples of "
                 "every class."
             )
-        return float(self.state.novelty.threshold)
+        return self.state.novelty
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Devices cannot be pickled, so what is placed on them is made again."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+    @functools.cached_property
+    def _half_squares(self) -> np.ndarray:
+        assert self.points is not None
+        return np.square(self.points).sum(axis=1) / 2
 
     @functools.cached_property
     def _decide(self) -> Batched:
@@ -175,8 +176,7 @@ class Fitted:
     ) -> Self:
         if not items:
             return self
-        contents = ((self.reader.read(*each), each[1]) for each in zip(items, names, strict=True))
-        model = dataclasses.replace(self.model, encoding=self.reader.for_examples(contents))
+        model = dataclasses.replace(self.model, encoding=self.reader.for_examples(items, names))
         targets = membership(labels, classes).argmax(axis=1)
         return dataclasses.replace(self, model=choice.suited(model, items, targets, len(classes)))
 
@@ -186,9 +186,9 @@ class Fitted:
         if self.named and (self.multilabel or not self._reads_text):
             raise UserError(
                 f"Classes by name need one label for each input, and a model that reads text, such as "
-                f"{choice.DEFAULT_FOR_NAMES} under auto or lda."
+                f"{choice.DEFAULT_FOR_NAMES} or a sentence encoder, under auto or lda."
             )
-        if self.named and (mute := [each for each in classes.tolist() if not self._caption(each)]):
+        if self.named and (mute := [each for each in classes.tolist() if not self._captions(each)]):
             raise UserError(
                 f"The class {mute[0]!r} has no name that the model can read: describe it in words."
             )
@@ -197,29 +197,35 @@ class Fitted:
     def _reads_text(self) -> bool:
         return bool(self.model.network and self.model.network.reads_text and self.can_grow)
 
-    def _caption(self, label: Any) -> str:
-        return self.named.get(label) or caption(label)
+    @property
+    def _naming(self) -> Naming:
+        return NAMINGS[self.model.encoding.kind]
+
+    def _captions(self, label: Any) -> tuple[str, ...]:
+        return self._naming.captions(label, self.named.get(label, ""))
 
     def _text_vectors(self, classes: np.ndarray) -> np.ndarray | None:
-        captions = list(map(self._caption, classes.tolist()))
         is_wanted = self.named or (self.uses_names and not self.multilabel)
-        if not (is_wanted and self._reads_text and all(captions)):
+        if not (is_wanted and self._reads_text):
             return None
-        known = self.state.names and zip(
-            map(self._caption, self.classes.tolist()), self.state.names.vectors, strict=True
-        )
-        return text_vectors(str(self.model.path), captions, dict(known or ()))
+        if not all(captions := list(map(self._captions, classes.tolist()))):
+            return None
+        earlier = self.state.names.vectors if self.state.names else ()
+        vectors = dict(zip(map(self._captions, self.classes.tolist()), earlier, strict=False))
+        if new := sorted(set(captions) - vectors.keys()):
+            vectors |= dict(zip(new, self._naming.embed(self.model, self.embedder, new), strict=True))
+        return np.array([vectors[each] for each in captions], np.float32)
 
     def fit(self, support: Support) -> Self:
         """The classifier of these embedded examples alone."""
         classes, rows = self._classes_of(support.labels), support.distinct_rows()
         vectors = self._text_vectors(classes)
-        fitted = dataclasses.replace(self, support=support, classes=classes, rows=rows)
+        fitted = self.replacing(support=support, classes=classes, rows=rows)
         if vectors is None or len(classes_of(support.labels)) > 1:
             return fitted._by_examples(vectors)
         features = vectors[:0] if support.embeddings is None else support.embeddings[rows, : len(vectors.T)]
         state = State(names=Names.alone(vectors))
-        return dataclasses.replace(fitted, state=state, points=state.space.place(features), review=Review())
+        return fitted.replacing(state=state, points=state.space.place(features), review=Review())
 
     def _by_examples(self, vectors: np.ndarray | None) -> Self:
         support, classes, rows = self.support, self.classes, self.rows
@@ -239,10 +245,9 @@ class Fitted:
             points = space.place(features)
             state = State(adapted, None, space, Novelty.of(space, points, own) if present.all() else None)
             if vectors is not None:
-                names, held_out = Names.with_examples(vectors, points, marks, held_out)
+                names, held_out = Names.with_examples(self._naming, vectors, points, marks, held_out)
                 state = state._replace(names=names)
-        fitted = dataclasses.replace(
-            self,
+        fitted = self.replacing(
             support=support if self.can_grow else dataclasses.replace(support, embeddings=None),
             state=state,
             points=points,

@@ -68,6 +68,11 @@ def membership(labels: Sequence[Iterable[Any]], classes: np.ndarray) -> np.ndarr
     return marks
 
 
+def as_json(classes: np.ndarray) -> list[Any]:
+    """The classes, with bytes as the characters of the same numbers."""
+    return [each.decode("latin-1") if isinstance(each, bytes) else each for each in classes.tolist()]
+
+
 def unused_label(classes: np.ndarray) -> Any:
     if isinstance(first := classes.tolist()[0], str | bytes):
         return first[:0]

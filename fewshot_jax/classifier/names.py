@@ -1,7 +1,7 @@
-"""Classes by their names, for a model with a text tower. The examples say how far to trust them."""
+"""Classes by their names, for a model that reads text. The examples say how far to trust them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,44 +10,78 @@ import numpy as np
 from scipy.special import softmax
 from tqdm.auto import tqdm
 
+from fewshot_jax.classifier.embedder import Embedder
 from fewshot_jax.errors import UserError
 from fewshot_jax.heads.base import in_full_precision
 from fewshot_jax.heads.prototypes import unit
 from fewshot_jax.heads.selected import MISLABELLED
 from fewshot_jax.learners.calibrated import HeldOut
+from fewshot_jax.model import Model
 from fewshot_jax.nets.hub import Captions
 
 # What the names' logits may be multiplied by, and the prior of each. At 0 they mean nothing.
 _TEMPERATURES, _PRIOR = np.array([0, 0.1, 0.25, 0.5, 1]), np.array([4, 1, 1, 1, 1]) / 8
-_MOST_SHARE = 0.8  # Of the logits, for names that label every example rightly, at one shot.
-_CENTRING = 0.5  # How much of a name's mean logit over the classes is taken for its bias.
+_ENCODER_SCALE = 40  # What turns the cosine between a text and a name into a logit.
 
 
-def caption(label: Any) -> str:
-    """What the text tower reads for a label such as `012.Barn_Swallow`. Without a letter, that is nothing."""
-    name = re.sub(r"^\d+[._]+(?=[^\W\d])", "", label if isinstance(label, str) else "")
-    name = " ".join(re.sub(r"[_/]", " ", name).split())
-    return f"a photo of a {name}." if any(map(str.isalpha, name)) else ""
+class Naming(NamedTuple):
+    """How a kind of model reads names, and how much they count. Its settings are from validation data.
+
+    Attributes:
+        embed: Each class's captions -> [classes, d], whose products with unit features are logits.
+        centring: How much of a name's mean logit over the examples is taken for its bias.
+        most_share: Of the logits, for names that label every example rightly, at one shot.
+        skill_power, shots_power: How that share falls with the names' skill, from 1 to 0, and with the shots.
+    """
+
+    embed: Callable[[Model, Embedder, Sequence[tuple[str, ...]]], np.ndarray]
+    templates: tuple[str, ...]
+    centring: float
+    most_share: float
+    skill_power: float
+    shots_power: float
+
+    def captions(self, label: Any, description: str = "") -> tuple[str, ...]:
+        """What the model reads for a label such as `012.Barn_Swallow`. Without a letter, that is nothing."""
+        if description:
+            return (description,)
+        name = re.sub(r"^\d+[._]+(?=[^\W\d])", "", label if isinstance(label, str) else "")
+        name = " ".join(re.sub(r"[_/]", " ", name).split())
+        return tuple(template.format(name) for template in self.templates if any(map(str.isalpha, name)))
 
 
-def captions_of(classes: Sequence[str] | Mapping[Any, str] | None) -> dict[Any, str]:
-    """Each named class's caption. A description is one as it stands."""
+def descriptions_of(classes: Sequence[str] | Mapping[Any, str] | None) -> dict[Any, str]:
+    """Each named class's description, which is empty if only its name was given."""
     if isinstance(classes, str):
         raise UserError("The classes are one string: give a list of names.")
     if isinstance(classes, Mapping):
         return {np.asarray(label).item(): str(text).strip() for label, text in classes.items()}
-    return {label: caption(label) for label in np.asarray(() if classes is None else list(classes)).tolist()}
+    return dict.fromkeys(np.asarray(() if classes is None else list(classes)).tolist(), "")
 
 
-def text_vectors(model: str, captions: Sequence[str], known: Mapping[str, np.ndarray]) -> np.ndarray:
-    """[captions, d], whose products with a picture's unit feature are the model's logits."""
-    vectors = dict(known)
-    if new := sorted(set(captions) - vectors.keys()):
-        text = Captions(model)
-        embed, variables = jax.jit(text.tower.apply), jax.device_put({"params": text.params})
-        for each in tqdm(new, "Names", leave=False, disable=None):
-            vectors[each] = text.scale * np.asarray(unit(embed(variables, text.ids([each]))))[0]
-    return np.array([vectors[each] for each in captions], np.float32)
+def _by_text_tower(model: Model, embedder: Embedder, captions: Sequence[tuple[str, ...]]) -> np.ndarray:
+    text = Captions(str(model.path))
+    embed, variables = jax.jit(text.tower.apply), jax.device_put({"params": text.params})
+    each = tqdm(captions, "Names", leave=False, disable=None)
+    return text.scale * np.array([_direction(np.asarray(embed(variables, text.ids(own)))) for own in each])
+
+
+def _by_encoder(model: Model, embedder: Embedder, captions: Sequence[tuple[str, ...]]) -> np.ndarray:
+    embeddings = embedder.all([each for own in captions for each in own], "Names", use_cache=False)
+    parts = np.split(model.learner.head.first_view(embeddings), np.cumsum(list(map(len, captions)))[:-1])
+    return _ENCODER_SCALE * np.array(list(map(_direction, parts)))
+
+
+def _direction(features: np.ndarray) -> np.ndarray:
+    """The mean direction of [n, d]."""
+    total = (features / np.linalg.norm(features, axis=1, keepdims=True)).sum(axis=0)
+    return total / np.linalg.norm(total)
+
+
+NAMINGS = {
+    "images": Naming(_by_text_tower, ("a photo of a {}.",), 0.5, 0.8, 1, 0.5),
+    "texts": Naming(_by_encoder, ("{}", "It is {}.", "a {} one"), 1, 0.55, 0.02, 0.1),
+}
 
 
 class Names(NamedTuple):
@@ -64,13 +98,18 @@ class Names(NamedTuple):
 
     @classmethod
     def with_examples(
-        cls, vectors: np.ndarray, points: np.ndarray, membership: np.ndarray, held_out: HeldOut | None
+        cls,
+        naming: Naming,
+        vectors: np.ndarray,
+        points: np.ndarray,
+        membership: np.ndarray,
+        held_out: HeldOut | None,
     ) -> tuple[Self, HeldOut | None]:
         """`points` are the examples' unit features. None has a say in the weights that it is judged by."""
         present = membership.any(axis=0)
         own, logits = membership[:, present], points @ vectors[present].T
         (count, ways), balance = own.shape, (1 / own.sum(axis=0))[own.argmax(axis=1)]
-        bias = _CENTRING * np.average(logits, axis=0, weights=balance)
+        bias = naming.centring * np.average(logits, axis=0, weights=balance)
         logits = logits - bias.astype(np.float32)
         chances = np.stack([softmax(np.float32(each) * logits, axis=1)[own] for each in _TEMPERATURES], 1)
         evidence = np.log((1 - MISLABELLED) * chances + MISLABELLED / ways, dtype=float)
@@ -78,7 +117,7 @@ class Names(NamedTuple):
         def weights(evidence: np.ndarray, chances: np.ndarray) -> np.ndarray:
             posterior = softmax(evidence + np.log(_PRIOR), axis=-1)
             skill = ((posterior * chances).sum(axis=-1) * ways - 1).clip(0) / (ways - 1)
-            share = _MOST_SHARE * skill / np.sqrt(count / ways)
+            share = naming.most_share * skill**naming.skill_power / (count / ways) ** naming.shots_power
             return np.stack([1 - share, share * (posterior @ _TEMPERATURES)])
 
         if held_out is not None:

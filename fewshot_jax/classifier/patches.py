@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fewshot_jax.classifier import novelty
-from fewshot_jax.classifier.embedder import Embedded, Embedder
+from fewshot_jax.classifier.embedder import Embedded, Embedder, Embeds
 from fewshot_jax.data import Encoding
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation.batched import Batched
@@ -46,7 +45,7 @@ class Patches:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Inspector:
+class Inspector(Embeds):
     """
     Attributes:
         bank: [examples, patches, channels]
@@ -61,8 +60,9 @@ class Inspector:
 
     @classmethod
     def open(cls, name: Any = None, size: int | None = None, precision: str = "auto") -> Self:
-        if (model := Model.load(name or DEFAULT)).network is None or model.is_trained:
-            raise UserError(f"{name} is no pretrained network: name one such as {DEFAULT}.")
+        model = Model.load(name or DEFAULT)
+        if not (model.network and model.network.preprocessing) or model.is_trained:
+            raise UserError(f"{name} is no pretrained network for pictures: name one such as {DEFAULT}.")
         model = model.at(size or SIZE, precision)
         params = model.variables["params"]["early"] | model.variables["params"]["penult"]
         assert model.network is not None
@@ -79,13 +79,13 @@ class Inspector:
         if len(items) < 2:
             raise UserError(_TOO_FEW)
         reader, random = self.embedder.reader, np.random.default_rng(0)
-        names = [reader.name(item, index) for index, item in enumerate(items)]
-        encoding = reader.for_examples((reader.read(*x), x[1]) for x in zip(items, names, strict=True))
+        encoding = reader.for_examples(items, [reader.name(item, index) for index, item in enumerate(items)])
         inspector = self if encoding == self.encoding else dataclasses.replace(self, encoding=encoding)
         samples, judged, seen = list[np.ndarray](), dict[int, np.ndarray](), set[bytes]()
-        for _, maps in inspector.embedder.each(items, "Examples", use_cache=False):
-            if (digest := hashlib.sha256(maps.tobytes()).digest()) not in seen:  # A copy would vouch for it.
-                seen.add(digest)
+        for each in inspector.embedder.each(items, "Examples", use_cache=False):
+            if each.digest not in seen:  # A copy would vouch for it.
+                seen.add(each.digest)
+                maps = each.value
                 if len(samples) % -(-len(items) // _MOST_JUDGED) == 0:
                     judged[len(samples)] = maps
                 flat = maps.reshape(-1, maps.shape[-1])
@@ -94,22 +94,14 @@ class Inspector:
             raise UserError(_TOO_FEW)
         bank = jnp.asarray(np.stack(samples))
         scores = [score(np.asarray(_heat(bank, maps[None], own))) for own, maps in judged.items()]
-        fitted = dataclasses.replace(
-            inspector, bank=np.asarray(bank), threshold=novelty.threshold(np.array(scores))
-        )
-        vars(fitted)["embedder"] = inspector.embedder  # It holds the weights on the device.
-        return fitted
+        return inspector.replacing(bank=np.asarray(bank), threshold=novelty.threshold(np.array(scores)))
 
     def findings(self, items: Sequence[Any]) -> Iterator[Finding | UserError]:
         """Yields each item's in turn, or the reason why it cannot be read."""
-        for window in self.embedder.windows(items, "Inspecting", use_cache=False):
-            values = [each.value for each in window if isinstance(each, Embedded)]
-            found = (Finding(score(heat), heat) for heat in (self._heat(np.stack(values)) if values else ()))
-            yield from (each if isinstance(each, UserError) else next(found) for each in window)
+        return self.embedder.map(self._find, items, "Inspecting", use_cache=False)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Devices cannot be pickled, so what is placed on them is made again."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+    def _find(self, inputs: list[Embedded]) -> list[Finding]:
+        return [Finding(score(heat), heat) for heat in self._heat(np.stack([each.value for each in inputs]))]
 
     @functools.cached_property
     def _heat(self) -> Batched:

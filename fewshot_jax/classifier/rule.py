@@ -24,7 +24,7 @@ class Rule(NamedTuple):
         if not 0 <= self.threshold <= 1:
             raise UserError(f"The threshold is {self.threshold}, but must be from 0 to 1.")
         if self.unknown and fitted:
-            _ = fitted.novelty_threshold
+            fitted.require_novelty()
 
     def rejects(self, fitted: Fitted, answer: Answer) -> bool:
         return bool(self.unknown) and answer.example is None and answer.novelty > fitted.novelty_threshold

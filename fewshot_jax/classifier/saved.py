@@ -16,6 +16,7 @@ import safetensors.numpy
 
 from fewshot_jax.classifier.decision import Decision, State
 from fewshot_jax.classifier.fitted import Fitted
+from fewshot_jax.classifier.labels import as_json
 from fewshot_jax.classifier.names import Names
 from fewshot_jax.classifier.novelty import Novelty, Space
 from fewshot_jax.classifier.rule import Rule
@@ -35,7 +36,7 @@ def save(path: str | os.PathLike[str], fitted: Fitted, rule: Rule) -> None:
     classes, support, model = fitted.classes.tolist(), fitted.support, fitted.model
     are_bytes, place = isinstance(classes[0], bytes), {label: index for index, label in enumerate(classes)}
     description = model.record() | {
-        "classes": [each.decode("latin-1") for each in classes] if are_bytes else classes,
+        "classes": as_json(fitted.classes),
         "classes_are_bytes": are_bytes,
         "threshold": float(rule.threshold),
         "unknown": bool(rule.unknown),

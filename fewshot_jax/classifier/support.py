@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from fewshot_jax.classifier.embedder import Embedded, Embedder
 from fewshot_jax.classifier.labels import Labels
+from fewshot_jax.data.sequences import stacked
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,22 +33,22 @@ class Support:
         if not items:
             return cls()
         identities, values = zip(*embedder.each(items, "Examples", use_cache), strict=True)
-        return cls(labels, names, identities, np.array(values))
+        return cls(labels, names, identities, stacked(values))
 
     @functools.cached_property
     def keys(self) -> list[Hashable]:
         """Equal for the rows of one input, even if it came once as a file and once as pixels."""
         if self.embeddings is None:
             return list(self.identities)
-        pairs = enumerate(zip(self.identities, self.embeddings, strict=True))
-        return [_digest(embedding) if identity else row for row, (identity, embedding) in pairs]
+        embedded = map(Embedded, self.identities, self.embeddings, strict=True)
+        return [each.digest if each.identity else row for row, each in enumerate(embedded)]
 
     def labels_of(self, embedded: Embedded) -> tuple[Any, ...] | None:
         """Those that an input was given, if it is one of the examples."""
         if not embedded.identity:
             return None
         found = self._labels.get(embedded.identity)
-        return self._labels.get(_digest(embedded.value)) if found is None else found
+        return self._labels.get(embedded.digest) if found is None else found
 
     def united(self) -> Support:
         """An input that was given several times has all its labels in each place."""
@@ -85,7 +85,3 @@ class Support:
     @functools.cached_property
     def _labels(self) -> dict[Hashable, tuple[Any, ...]]:
         return dict(zip([*self.keys, *self.identities], 2 * self.labels, strict=True))
-
-
-def _digest(embedding: np.ndarray) -> bytes:
-    return hashlib.sha256(embedding.tobytes()).digest()

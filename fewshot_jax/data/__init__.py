@@ -9,7 +9,7 @@ from fewshot_jax.data.images.preprocessing import Preprocessing
 from fewshot_jax.data.images.reading import read_image
 from fewshot_jax.data.loading import BENCHMARKS, load_dataset
 from fewshot_jax.data.regression import from_tasks
-from fewshot_jax.data.text.loading import from_texts
+from fewshot_jax.data.text.loading import from_texts, intents
 from fewshot_jax.data.text.tokens import Tokens
 from fewshot_jax.data.vectors.rows import from_features
 from fewshot_jax.data.vectors.standardisation import Standardisation
@@ -30,6 +30,7 @@ __all__ = [
     "from_features",
     "from_tasks",
     "from_texts",
+    "intents",
     "load_dataset",
     "native_size",
     "read_image",

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -66,12 +66,18 @@ class Encoding(abc.ABC):
 
 
 class Items(NamedTuple):
-    """Inputs that a file or folder holds, with any `columns` of their table that results should repeat."""
+    """Inputs that a file or folder holds.
+
+    Attributes:
+        columns: The other headings and cells of their table, which results repeat.
+        texts: The inputs themselves, if they are cells of that table.
+    """
 
     items: Sequence[Any]
     names: Sequence[str]
     labels: Sequence[str] = ()
     columns: Sequence[tuple[str, Sequence[str]]] = ()
+    texts: Sequence[str] = ()
 
 
 class Preview(NamedTuple):
@@ -119,8 +125,8 @@ class Reader[Encoded: Encoding](abc.ABC):
         """Whether equal content is a copy of it, and not equal by chance."""
         return True
 
-    def for_examples(self, contents: Iterable[tuple[Any, str]]) -> Encoded:
-        """The encoding for a support set, given each example's content and name."""
+    def for_examples(self, items: Sequence[Any], names: Sequence[str]) -> Encoded:
+        """The encoding for this support set."""
         return self.encoding
 
     def name(self, item: Any, index: int) -> str:

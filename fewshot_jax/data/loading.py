@@ -33,6 +33,7 @@ from fewshot_jax.runtime.paths import user_path
 logger = logging.getLogger(__name__)
 
 BENCHMARKS = (*images.BENCHMARKS, *audio.BENCHMARKS)
+BUILT_IN = (*BENCHMARKS, *text.BUNDLED, *functions.FAMILIES)  # Names that win over a folder's.
 _READERS: dict[type[Encoding], type[Reader]] = {
     Preprocessing: Pictures,
     Standardisation: Vectors,
@@ -115,7 +116,7 @@ def _find(name: str) -> _Found:
         return _whole(_HELD[name])
     if user_code.names_code(name):
         return _from_code(user_code.absolute(name), user_code.source_of(name))
-    path = user_path(name)
+    path = text.BUNDLED.get(name) or user_path(name)
     kind = kind_of(path) if name and name not in BENCHMARKS else None
     if kind == Standardisation.kind:
         return _from_rows(path.absolute(), trees.signature([str(path)]))

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from fewshot_jax.data.dataset import Dataset, Format
-from fewshot_jax.data.generated.functions import FAMILIES
-from fewshot_jax.data.loading import BENCHMARKS, default_format
+from fewshot_jax.data.loading import BUILT_IN, default_format
 from fewshot_jax.errors import UserError
 from fewshot_jax.runtime import user_code
 from fewshot_jax.runtime.paths import user_path
@@ -14,7 +13,7 @@ def parse_names(names: str) -> list[str]:
     """Splits a comma-separated list, unless it is one path. Paths become absolute, to work from anywhere."""
 
     def is_path(name: str) -> bool:
-        return bool(name) and name not in (*BENCHMARKS, *FAMILIES) and user_path(name).exists()
+        return bool(name) and name not in BUILT_IN and user_path(name).exists()
 
     def absolute(name: str) -> str:
         if user_code.names_code(name):

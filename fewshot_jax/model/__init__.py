@@ -194,14 +194,10 @@ class Model:
             return self
         if not isinstance(own := self.learner, Composed):
             raise UserError(f"{self.method_name} has no backbone for {method} to use: leave out the method.")
-        regions = self.network.region_values if self.network and method == heads.Selected.name else 0
-        body = (
-            self.network.backbone(self.config.model.blocks, regions=bool(regions))
-            if self.network
-            else own.backbone
-        )
+        network, view = self.network, self._second_view(method)
+        body = network.backbone(self.config.model.blocks, second_view=bool(view)) if network else own.backbone
         if method in heads.UNTRAINED:
-            head = heads.Selected(regions) if regions else heads.UNTRAINED[method]
+            head = heads.Selected(*view) if view else heads.UNTRAINED[method]
             learner = Composed(body, head, norm=own.norm, mirror=own.mirror)
         else:
             if not user_code.names_code(method):
@@ -243,9 +239,8 @@ class Model:
     ) -> Any:
         """The learner for `ways` classes of inputs in that encoding. Raises the reason if there is none."""
         changes = () if predictor is None and steps is None else (predictor, steps)
-        # The `auto` head reads more of a pretrained network than the others do.
-        swaps = (
-            self.network and predictor in heads.UNTRAINED and heads.Selected.name in (predictor, self.method)
+        swaps = predictor in heads.UNTRAINED and self._second_view(predictor) != self._second_view(
+            self.method
         )
         learner = (self.using(predictor) if swaps else self).learner.for_testing(*changes)
         learner.require_target(self.target)
@@ -273,10 +268,14 @@ class Model:
         if self.method is None and tester.predictor_name == self.learner.predictor_name:
             return Calibrated(tester)
         prior = TRANSFORMER_PRIOR if self.is_transformer else CONVOLUTIONAL_PRIOR
-        return Calibrated(tester, prior, getattr(getattr(tester, "head", None), "regions", 0))
+        return Calibrated(tester, prior)
 
     def __repr__(self) -> str:
         return f"Model({self.method_name}, {os.fspath(self.path)!r}, step {self.step:,})"
+
+    def _second_view(self, method: str | None) -> tuple[int, float] | None:
+        """The `auto` head reads more of a pretrained network than the others do."""
+        return self.network.second_view if self.network and method == heads.Selected.name else None
 
     def _is_own(self, method: str) -> bool:
         return user_code.names_code(method) and user_code.absolute(method) == (

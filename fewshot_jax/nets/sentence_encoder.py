@@ -1,6 +1,7 @@
 """Sentence encoders of BERT's family (Devlin et al., 2019; Reimers & Gurevych, 2019), and MPNet."""
 
 import dataclasses
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -22,6 +23,7 @@ class SentenceEncoder(SequenceTransformer):
         unit_length: Whether the features are scaled to a length of 1.
     """
 
+    view_handicap: ClassVar = 0.0
     vocabulary: int
     pooling: str = "mean"
     unit_length: bool = False

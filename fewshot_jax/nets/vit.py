@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import ClassVar
 
 import einops
 import flax.linen as nn
@@ -28,6 +29,7 @@ class ViT(Transformer):
         projection: If above 0, the width of a last linear layer.
     """
 
+    view_handicap: ClassVar = 6.0  # As `heads.Selected` takes it. Chosen on validation classes.
     patch: int
     grid: int
     registers: int = 0

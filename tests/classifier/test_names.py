@@ -3,8 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from fewshot_jax import FewShotClassifier
-from fewshot_jax.classifier import fitted
-from fewshot_jax.classifier.names import Names, caption
+from fewshot_jax.classifier.names import NAMINGS, Names
 from fewshot_jax.learners.calibrated import HeldOut
 from fewshot_jax.nets.hub import Captions
 from tests.data.samples import refused
@@ -12,6 +11,7 @@ from tests.networks import COLOURS, swatches, tiny_siglip
 
 pytestmark = pytest.mark.xdist_group("names")
 
+NAMING = NAMINGS["images"]
 QUERIES, ANSWERS = swatches([4, 4, 4], first=100)
 
 
@@ -25,11 +25,14 @@ def knowing(network, monkeypatch):
     """Stands in for a trained text tower: a colour's caption points at pictures of it."""
     features = FewShotClassifier(network, classes=list(COLOURS)).fit().transform(swatches([1, 1, 1], 50)[0])
     vectors = dict(
-        zip(map(caption, COLOURS), 30 * features / np.linalg.norm(features, axis=1)[:, None], strict=True)
+        zip(
+            map(NAMING.captions, COLOURS),
+            30 * features / np.linalg.norm(features, axis=1)[:, None],
+            strict=True,
+        )
     )
-    monkeypatch.setattr(
-        fitted, "text_vectors", lambda _, captions, __: np.array([vectors[x] for x in captions])
-    )
+    knows = NAMING._replace(embed=lambda _, __, captions: np.array([vectors[x] for x in captions]))
+    monkeypatch.setitem(NAMINGS, "images", knows)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +40,7 @@ def knowing(network, monkeypatch):
     [("012.Barn_Swallow", "Barn Swallow"), ("3 way valve", "3 way valve"), ("2.5mm", "2.5mm"), ("猫", "猫")],
 )
 def test_a_folders_name_becomes_a_caption(label, name):
-    assert caption(label) == f"a photo of a {name}."
+    assert NAMING.captions(label) == (f"a photo of a {name}.",)
 
 
 def test_names_alone_give_the_models_own_probabilities(network, tmp_path):
@@ -84,7 +87,7 @@ def test_no_example_has_a_say_in_the_weights_that_judge_it():
     """The names are right for the first example alone, by far. That must not count in its favour."""
     marks, points = np.eye(2, dtype=bool)[[0, 0, 1, 1]], np.float32([[1, 0], [0, 0], [0, 0], [-0.001, 0]])
     held_out = HeldOut(np.zeros((4, 2), np.float32), np.ones(4, bool))
-    names, judged = Names.with_examples(np.float32([[50, 0], [0, 0]]), points, marks, held_out)
+    names, judged = Names.with_examples(NAMING, np.float32([[50, 0], [0, 0]]), points, marks, held_out)
     assert judged.logits[0, 0] < 0.5 * names.weights[1] * 50
 
 

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,8 +84,9 @@ class Pictures(Reader[Preprocessing]):
         image = content if isinstance(content, Image.Image) else images.decode(content, name)
         return images.preprocess(image, self.encoding)
 
-    def for_examples(self, contents: Iterable[tuple[Any, str]]) -> Preprocessing:
-        return self.encoding.with_bits(max(images.bits_in(*each) for each in contents))
+    def for_examples(self, items: Sequence[Any], names: Sequence[str]) -> Preprocessing:
+        bits = (images.bits_in(self.read(item, name), name) for item, name in zip(items, names, strict=True))
+        return self.encoding.with_bits(max(bits))
 
     def labelled(self, path: Path, several: bool = False) -> Items:
         return listing.labelled(path, images.IMAGES, several)

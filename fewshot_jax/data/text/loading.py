@@ -20,7 +20,7 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.runtime.paths import user_path
 
 FORMAT = Format(Tokens())
-BUNDLED = Path(__file__).with_name("bundled")
+BUNDLED = {"hwu64": Path(__file__).with_name("bundled") / "hwu64.csv"}
 
 
 def from_texts(
@@ -49,8 +49,14 @@ def from_texts(
     )
 
 
+def intents() -> tuple[list[str], list[str]]:
+    """The bundled `hwu64`: requests to a home assistant, and their 64 intents, intent after intent."""
+    passages, labels, *_ = reading.labelled([BUNDLED["hwu64"]])
+    return [each.text for each in passages], labels
+
+
 def load(name: str, wanted: Format, for_testing: bool) -> Dataset:
-    if tables := reading.tables_at(path := user_path(name).absolute()):
+    if tables := reading.tables_at(path := BUNDLED.get(name) or user_path(name).absolute()):
         passages, labels, splits, groups = reading.labelled(tables)
         if groups and (len(groups) < len(labels) or "" in groups):
             raise UserError(f"Some rows of {path} have no group; fill those in, or remove the column.")
@@ -61,7 +67,9 @@ def load(name: str, wanted: Format, for_testing: bool) -> Dataset:
         read = list(map_decoded(TEXTS, lambda entry, text: (*entry[:3], text), source.entries(), "Reading"))
         names, labels, splits, texts = map(list, zip(*read, strict=True))
         catalogue, edition = Catalogue(labels, None, splits, names=names), source.edition
-    return _Corpus(path.name, edition, texts, catalogue).dataset(wanted, for_testing)
+    return _Corpus(name if name in BUNDLED else path.name, edition, texts, catalogue).dataset(
+        wanted, for_testing
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

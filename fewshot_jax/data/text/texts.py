@@ -55,14 +55,15 @@ class Texts(Reader[Tokens]):
     def labelled(self, path: Path, several: bool = False) -> Items:
         if found := reading.tables_at(path):
             passages, labels, *_ = reading.labelled(found, several)
-            return Items(passages, [each.where for each in passages], labels)
+            return Items(
+                passages, [each.where for each in passages], labels, (), [each.text for each in passages]
+            )
         return _as_paths(listing.labelled(path, TEXTS, several))
 
     def unlabelled(self, path: Path) -> Items:
         if listing.is_table(path) and reading.tables_at(path):
             passages, rest = reading.passages(path)
-            texts = self.heading, [each.text for each in passages]
-            return Items(passages, rest.places, (), [texts, *rest.columns])
+            return Items(passages, rest.places, (), rest.columns, [each.text for each in passages])
         if path.is_file() and not (listing.is_table(path) or TEXTS.has_name(path.name)):
             raise UserError(f"{path} is no table or text file: save it as CSV, JSON Lines or .txt.")
         return _as_paths(listing.unlabelled(path, TEXTS))

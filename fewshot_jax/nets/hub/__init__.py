@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +86,7 @@ class Captions:
             self.scale = float(np.exp(tensors["logit_scale"].item()))
         self._tokeniser = tokeniser.unpacked(tokeniser.packed(path_of(name, "tokenizer.json")))
 
-    def ids(self, texts: list[str]) -> np.ndarray:
+    def ids(self, texts: Sequence[str]) -> np.ndarray:
         """int [texts, length], cut short or filled up with the end token."""
         length, found = self.tower.sizes.length, (self._tokeniser.encode(text).ids for text in texts)
         return np.array([(ids[: length - 1] + ids[-1:] * length)[:length] for ids in found], np.int32)

@@ -44,9 +44,10 @@ class Pretrained:
     reads_text: bool = False
 
     @property
-    def second_view(self) -> int:
-        """How many values a backbone can give besides its features, such as those of a picture's regions."""
-        return self.architecture.second_view if isinstance(self.architecture, _VIEWED) else 0
+    def second_view(self) -> tuple[int, float] | None:
+        """How many values a backbone can give besides its features, if any, and their handicap."""
+        own = self.architecture
+        return (own.second_view, own.view_handicap) if isinstance(own, _VIEWED) else None
 
     def backbone(
         self, blocks: int = 1, weights: Callable[[], Tree] | None = None, second_view: bool = False
