@@ -1,10 +1,12 @@
-"""A tiny DINOv2 with random weights, in the files that the Hugging Face Hub has, and pictures for it."""
+"""Tiny networks with random weights, in the files that the Hugging Face Hub has, and inputs for them."""
 
+import io
 import json
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import soundfile
 import tokenizers
 
 from tests.data.samples import encode
@@ -86,3 +88,78 @@ def swatches(counts, first=0):
 
 def swatch_files(colour, folder, numbers):
     return {f"{folder}/{number}.png": encode(swatch(colour, number)) for number in numbers}
+
+
+TOPICS = {
+    name: [f"{name}{number}" for number in range(4)]
+    for name in ("ash", "bay", "cod", "dew", "elk", "fig", "gem", "hut", "ink")
+}
+
+
+def sentences(topics, count, seed=0, longest=9):
+    """Each has only its topic's words, so that even a random encoder tells the topics apart."""
+    random, labels = np.random.default_rng(seed), np.repeat(topics, count).tolist()
+    return [" ".join(random.choice(TOPICS[each], random.integers(6, longest + 1))) for each in labels], labels
+
+
+def tiny_encoder(folder, family="Bert", pooling=None):
+    transformers = pytest.importorskip("transformers")
+    transformers.set_seed(0)
+    words = [
+        "[start]",
+        "[pad]",
+        "[end]",
+        "[unknown]",
+        "query",
+        ":",
+        *TOPICS,
+        *np.ravel(list(TOPICS.values())).tolist(),
+    ]
+    sizes = {"hidden_size": WIDTH, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    if family == "DistilBert":
+        sizes = {"dim": WIDTH, "hidden_dim": 32, "n_layers": 2, "n_heads": 2}
+    config = getattr(transformers, f"{family}Config")(
+        **sizes, vocab_size=len(words), max_position_embeddings=26, pad_token_id=1, initializer_range=0.2
+    )
+    model = getattr(transformers, f"{family}Model")(config)
+    model.embeddings.word_embeddings.weight.data *= 4
+    model.save_pretrained(folder)
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: index for index, word in enumerate(words)}, "[unknown]")
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    ends = [("[start]", 0), ("[end]", 2)]
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("[start] $A [end]", None, ends)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"model_max_length": 24}')
+    if pooling:
+        modules = {"Transformer": "", "Pooling": "pool", "Normalize": "norm"}
+        listed = [{"type": f"sentence_transformers.{kind}", "path": path} for kind, path in modules.items()]
+        (folder / "modules.json").write_text(json.dumps(listed))
+        (folder / "pool").mkdir()
+        (folder / "pool/config.json").write_text(json.dumps(pooling))
+    return folder
+
+
+def tiny_whisper(folder):
+    transformers = pytest.importorskip("transformers")
+    transformers.set_seed(0)
+    sizes = {"d_model": WIDTH, "encoder_layers": 4, "encoder_ffn_dim": 32, "encoder_attention_heads": 2}
+    unused = {"decoder_layers": 1, "decoder_ffn_dim": 2, "decoder_attention_heads": 1, "vocab_size": 4}
+    ids = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"), 0)
+    config = transformers.WhisperConfig(**sizes, **unused, **ids, max_source_positions=25, init_std=0.2)
+    transformers.WhisperModel(config).save_pretrained(folder)
+    transformers.WhisperFeatureExtractor().save_pretrained(folder)
+    return folder
+
+
+def tone(pitch, seed=0, seconds=0.3, rate=16_000):
+    """A noisy tone, `pitch` half octaves above 200 Hz."""
+    random, times = np.random.default_rng([pitch, seed]), np.arange(round(seconds * rate)) / rate
+    frequency = 200 * 2 ** (pitch / 2 + random.normal(0, 0.02))
+    return np.float32(0.5 * np.sin(2 * np.pi * frequency * times) + random.normal(0, 0.01, len(times)))
+
+
+def sound_file(samples, rate=16_000, form="WAV", subtype=None):
+    soundfile.write(file := io.BytesIO(), samples, rate, subtype, format=form)
+    return file.getvalue()

@@ -42,27 +42,33 @@ class Batched:
         factor = (1 if self._is_threaded else 4) if is_cpu else _ACCELERATOR_BATCH
         self._values = factor * (encoding or Encoding).batch_values
 
-    def __call__(self, inputs: Any, take: Callable[[np.ndarray], Any] | None = None) -> Any:
+    def __call__(
+        self, inputs: Any, take: Callable[[np.ndarray], Any] | None = None, most: int = _MOST_INPUTS
+    ) -> Any:
         """The outputs, which may be a pytree. With `take`, the inputs are `take(inputs)`, batch by batch."""
         rows, take = (np.arange(len(inputs)), inputs.__getitem__) if take is None else (inputs, take)
 
         def run(batch: np.ndarray) -> Any:
             return jax.device_get(_run(*self._arguments(batch, take)))
 
-        first, *rest = self._batches(rows, take)
+        first, *rest = self._batches(rows, take, most)
         outputs = [run(first)]  # It compiles the program for the rest.
         with ThreadPoolExecutor(THREADS) as pool:
             outputs += (pool.map if self._is_threaded else map)(run, rest)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *outputs)
 
     def each(self, inputs: Sequence[np.ndarray], are_sequences: bool = True) -> list[Any]:
-        """Each input's own outputs. A sequence is padded to its bucket, whatever the others' lengths."""
+        """Each input's own outputs. A sequence is padded to its bucket, whatever the others' lengths.
+
+        A lone sequence fills no batch, which is several times as quick and changes only the rounding.
+        """
+        most = 1 if are_sequences and len(inputs) == 1 else _MOST_INPUTS
         groups = collections.defaultdict(list)
         for row, one in enumerate(inputs):
             groups[bucket(len(one)) if are_sequences else len(one)].append(row)
         found = {}
         for length, rows in groups.items():
-            leaves, tree = jax.tree.flatten(self(stacked([inputs[row] for row in rows], length)))
+            leaves, tree = jax.tree.flatten(self(stacked([inputs[row] for row in rows], length), most=most))
             found |= dict(zip(rows, map(tree.unflatten, zip(*leaves, strict=True)), strict=True))
         return [found[row] for row in range(len(inputs))]
 
@@ -78,8 +84,10 @@ class Batched:
             digest.update(np.ravel(array).view(np.uint8).data)
         return digest.digest()
 
-    def _batches(self, rows: np.ndarray, take: Callable[[np.ndarray], Any]) -> np.ndarray:
-        count = max(1, min(_MOST_INPUTS, self._values // take(rows[:1]).size))
+    def _batches(
+        self, rows: np.ndarray, take: Callable[[np.ndarray], Any], most: int = _MOST_INPUTS
+    ) -> np.ndarray:
+        count = max(1, min(most, self._values // take(rows[:1]).size))
         return batches(rows, self._parallel.devices * count)
 
     def _arguments(self, batch: np.ndarray, take: Callable[[np.ndarray], Any]) -> tuple[Any, ...]:

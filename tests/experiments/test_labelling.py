@@ -8,12 +8,15 @@ from sklearn.metrics import confusion_matrix
 
 from experiments.labelling import folders
 from experiments.labelling.rows import Row
+from experiments.outputs import write_csv
+from fewshot_jax.data import Tokens
+from fewshot_jax.data.text.texts import Texts
 from fewshot_jax import FewShotClassifier
 from fewshot_jax.data.images.pictures import Pictures
 from fewshot_jax.data.images.preprocessing import Preprocessing
 from tests.data.samples import refused, write
 from tests.experiments.test_commands import fewshot, read_csv
-from tests.networks import swatch_files, tiny_dinov2
+from tests.networks import sentences, sound_file, swatch_files, tiny_dinov2, tiny_encoder, tiny_whisper, tone
 
 pytestmark = pytest.mark.xdist_group("labelling")
 
@@ -49,7 +52,8 @@ def test_a_rejected_row_keeps_its_guess_and_is_worth_asking_about(folder):
     assert len(list(folder.glob("sorted/unlabelled/*"))) == sum(not row["label"] for row in rows)
 
 
-def test_labels_that_are_corrected_in_a_browser_teach_the_next_run(folder, tmp_path):
+@pytest.fixture
+def page():
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed.")
@@ -59,23 +63,65 @@ def test_labels_that_are_corrected_in_a_browser_teach_the_next_run(folder, tmp_p
         page.on("console", problems.append)
         page.on("pageerror", problems.append)
         page.on("request", lambda request: request.url.startswith("http") and problems.append(request))
-        page.goto((folder / "out.html").as_uri())
-        assert page.locator("h2").all_inner_texts() == ["Label these next", "No label", MARKUP, "red"]
-        assert page.get_by_role("button").is_disabled()
-        page.locator("#asked input[list]").fill(TYPED)
-        page.locator("#class3 input[type=checkbox]").first.check()
-        page.locator("#class3 input[list]").first.fill("Red ")
-        page.locator("#class2 input[list]").click()  # Looking at a label neither ticks nor clears it.
-        with page.expect_download() as download:
-            page.get_by_role("button").click()
-        download.value.save_as(table := tmp_path / "support.csv")
-        assert page.locator("#class2 input[list]").input_value() == MARKUP
+        yield page
     assert not problems
+
+
+def downloaded(page, table):
+    with page.expect_download() as download:
+        page.get_by_role("button").click()
+    download.value.save_as(table)
+    return table
+
+
+def test_labels_that_are_corrected_in_a_browser_teach_the_next_run(folder, page, tmp_path):
+        page.goto((folder / "out.html").as_uri())
+    assert page.locator("h2").all_inner_texts() == ["Label these next", "No label", MARKUP, "red"]
+    assert page.get_by_role("button").is_disabled()
+    page.locator("#asked input[list]").fill(TYPED)
+    page.locator("#class3 input[type=checkbox]").first.check()
+    page.locator("#class3 input[list]").first.fill("Red ")
+    page.locator("#class2 input[list]").click()  # Looking at a label neither ticks nor clears it.
+    table = downloaded(page, tmp_path / "support.csv")
+    assert page.locator("#class2 input[list]").input_value() == MARKUP
     said = fewshot(
         folder, "predict", "--model=network", f"--support={table}", "--images=images", "--output=next.csv"
     )
     assert f"3 classes: {MARKUP} (5), {TYPED} (1), red (6)." in said
     assert [row["label"] for row in read_csv(folder / "next.csv")][1:4] == [f"'{TYPED}"] * 3
+
+
+def test_texts_keep_their_order_and_columns_and_stay_text_in_the_page(page, tmp_path):
+    texts, labels = sentences(["ash", "bay"], 3)
+    hostile = f'=bay1 bay2 bay3 bay0 bay1,\n"{MARKUP}"'
+    rows = [("7", hostile, "x"), ("8", "", "y"), ("9", "ash1 ash2 ash3 ash0 ash1 ash2", "z")]
+    write_csv(tmp_path / "new.csv", ["id", "text", "label"], rows)
+    write_csv(tmp_path / "support.csv", ["text", "label"], zip(texts, labels, strict=True))
+    flags = ("--support=support.csv", "--texts=new.csv", "--output=out.csv", "--report=out.html", "--nearest=1")
+    assert "new.csv line 4 has no text" in fewshot(tmp_path, "predict", f"--model={tiny_encoder(tmp_path / 'model')}", *flags)
+    found = read_csv(tmp_path / "out.csv")
+    assert list(found[0]) == ["text", "label", "confidence", "nearest_1", "id", "input_label"]
+    assert [(row["id"], row["text"].lstrip("'"), row["input_label"]) for row in found] == rows
+    assert [row["label"] for row in found] == ["bay", "", "ash"]
+    assert found[2]["nearest_1"] in texts[:3]
+
+    page.goto((tmp_path / "out.html").as_uri())
+    assert page.locator("#class3 figure blockquote").inner_text() == hostile
+    page.locator("#class3 input[type=checkbox]").check()
+    taught = (reader := Texts(Tokens())).labelled(downloaded(page, tmp_path / "next.csv"))
+    assert ([reader.cell(each) for each in taught.items], taught.labels) == ([*texts, hostile], [*labels, "bay"])
+
+
+def test_the_page_plays_clips(page, tmp_path):
+    write(tmp_path, {f"support/{p}/{n}.wav": sound_file(tone(p, n)) for p in (0, 6) for n in (0, 1)})
+    write(tmp_path, {"a.flac": sound_file(tone(6, 5, 0.3, 44_100), 44_100, "FLAC"), "new.csv": b"file,site\na.flac,pond"})
+    flags = ("--support=support", "--audio=new.csv", "--output=out.csv", "--report=out.html")
+    fewshot(tmp_path, "predict", f"--model={tiny_whisper(tmp_path / 'model')}", *flags)
+    assert [(row["label"], row["site"]) for row in read_csv(tmp_path / "out.csv")] == [("6", "pond")]
+    page.goto((tmp_path / "out.html").as_uri())
+    page.locator("h1").click()  # A browser plays nothing before a gesture.
+    seconds = page.locator("figure audio").evaluate("async (clip) => (await clip.play(), clip.duration)")
+    assert seconds == pytest.approx(0.3, abs=0.15)
 
 
 def test_a_saved_classifier_takes_a_new_class_and_is_scored_on_what_is_no_example(folder):

@@ -59,10 +59,12 @@ def has_labels(table: Path, kind: FileKind) -> bool:
 
 
 def lists_files(table: Path, kind: FileKind) -> bool:
-    """Whether its first row names a file of that kind, by its suffix or by an id that one nearby has."""
+    """Whether its first row names a file of that kind, by its suffix, its content or a nearby file's id."""
     try:
         row = next(_read(table, kind))
-        return kind.has_name(row.path) or bool(_Locator(table, kind)(row))
+        if kind.has_name(row.path):
+            return True
+        return kind.has_name(found := _Locator(table, kind)(row)) or kind.has_header(Path(found))
     except UserError, StopIteration:
         return False
 
