@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from fewshot_jax.classifier.detector import AnomalyDetector
     from fewshot_jax.classifier.estimator import FewShotClassifier
     from fewshot_jax.config import base_config
-    from fewshot_jax.data import from_arrays, from_features, from_tasks, load_dataset
+    from fewshot_jax.data import from_arrays, from_features, from_tasks, from_texts, load_dataset
     from fewshot_jax.errors import UserError
     from fewshot_jax.experiment.quickstart import train
     from fewshot_jax.heads import Head
@@ -28,6 +28,7 @@ __all__ = [
     "from_arrays",
     "from_features",
     "from_tasks",
+    "from_texts",
     "load_dataset",
     "train",
 ]
@@ -43,7 +44,7 @@ _MODULES = {
     "UserError": "errors",
     "base_config": "config",
     "train": "experiment.quickstart",
-} | dict.fromkeys(("from_arrays", "from_features", "from_tasks", "load_dataset"), "data")
+} | dict.fromkeys(("from_arrays", "from_features", "from_tasks", "from_texts", "load_dataset"), "data")
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,7 @@ from fewshot_jax.data import load_dataset
 from tests.data.samples import class_files, labels, write
 from tests.data_prep.test_prepare import small
 from tests.experiments.test_configs import config
-from tests.networks import swatch, swatches, tiny_dinov2
+from tests.networks import sound_file, swatch, swatches, tiny_dinov2, tiny_encoder, tiny_whisper, tone
 from tests.toys import KEY, flat
 
 ROOT = Path(__file__).parents[1]
@@ -80,11 +80,25 @@ def test_the_arrays_for_regression_open(run):
 
 
 def test_the_classifier_fits_and_saves(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(choice, "DEFAULT", tiny_dinov2(tmp_path / "net"))
+    monkeypatch.setitem(choice.DEFAULTS, "images", tiny_dinov2(tmp_path / "net"))
     for number, (name, colour) in enumerate({"a": "red", "b": "red", "c": "blue", "new": "blue"}.items()):
         Image.fromarray(swatch(colour, number)).save(tmp_path / f"{name}.jpg")
     images, colours = swatches([5, 5, 5])
     assert run("predict.md", images=images, labels=colours)["classifier"].predict(["new.jpg"]) == ["dog"]
+
+
+def test_texts_and_clips_are_labelled(run, tmp_path, monkeypatch):
+    monkeypatch.setitem(choice.DEFAULTS, "texts", tiny_encoder(tmp_path / "encoder"))
+    monkeypatch.setitem(choice.DEFAULTS, "clips", tiny_whisper(tmp_path / "whisper"))
+    assert run("text.md")["classifier"].n_examples_ > 1
+    write(
+        tmp_path,
+        {
+            f"{name}.wav": sound_file(tone(6 * (name[0] == "r"), len(name)))
+            for name in ("ok1", "ok22", "rattle")
+        },
+    )
+    assert run("audio.md", samples=tone(6, rate=44_100))["found"] == ["rattle"]
 
 
 def test_the_detector_runs(run, tmp_path, monkeypatch):

@@ -29,6 +29,7 @@ def test_the_wheel_is_pure_unbounded_and_opens_omniglot_on_its_own(tmp_path):
         assert all((site / "fewshot_jax" / path).is_file() for path in sources)
     shipped = [path.relative_to(ROOT) for path in (ROOT / "fewshot_jax/shipped").rglob("*") if path.is_file()]
     assert 0 < sum((site / path).stat().st_size for path in shipped) < 2 * 10**6
+    assert (site / "fewshot_jax/data/text/bundled/HWU64_NOTICE").is_file()
     assert (site / "fewshot_jax/experiments/paper/published.csv").is_file()
     images = "len(data.load_dataset('omniglot').split('val').inputs)"
     script = f"import fewshot_jax.data as data; print(data.__file__, {images})"
@@ -84,7 +85,9 @@ def test_imports_run_one_way():
 
 
 def test_the_readers_of_files_and_the_loop_know_no_kind_of_input_or_target():
-    kinds = re.compile(r"data\.(images|vectors|generated)\.|\.(Preprocessing|Standardisation|Reals)\.$")
+    kinds = re.compile(
+        r"data\.(images|vectors|generated|text|audio)\.|\.(Preprocessing|Standardisation|Tokens|LogMel|Reals)\.$"
+    )
     for part in (
         "data/files",
         "training",

@@ -1,6 +1,7 @@
 """Tells which kind of input a path or a list holds, by the name that its encoding has."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import os
@@ -56,12 +57,18 @@ def _of_items(items: list[Any]) -> str | None:
     """Strings are texts, unless most of them name media or files that exist."""
     names = [os.fspath(each) for each in items if isinstance(each, str | os.PathLike)]
     strings = [each for each in items if isinstance(each, str)]
-    paths = [x for x in strings if os.path.isfile(x) or any(kind.has_name(x) for kind in _MEDIA.values())]  # noqa: PTH113 (never raises)
+    paths = [x for x in strings if _is_file(x) or any(kind.has_name(x) for kind in _MEDIA.values())]
     if 2 * len(paths) < len(strings):
         return Tokens.kind
     if (kind := _by_names(names)) == Tokens.kind and strings:
         raise UserError(f"{strings[0]!r} would be read as a text: give a text file as a pathlib.Path.")
     return kind
+
+
+def _is_file(name: str) -> bool:
+    with contextlib.suppress(ValueError):  # A text may have any character.
+        return os.path.isfile(os.path.expanduser(name))  # noqa: PTH111, PTH113 (Path's raise for some texts)
+    return False
 
 
 @functools.lru_cache(maxsize=32)
@@ -85,11 +92,11 @@ def _of_file(path: Path, signature: str) -> str:
 
 
 def _by_names(names: Iterable[str]) -> str | None:
-    """Text files often lie beside media, so they count only where there is none."""
-    counts, has_texts = collections.Counter[str](), False
+    """Text files often lie beside media, so they count only if there is none, even without a suffix."""
+    counts, lead_of_texts = collections.Counter[str](), 0
     for name in names:
         counts.update(kind for kind, files in _MEDIA.items() if files.has_name(name))
-        has_texts = has_texts or reading.TEXTS.has_name(name)
+        lead_of_texts += reading.TEXTS.has_name(name) - ("." not in name)
         if counts.total() == _ENOUGH:
             break
-    return counts.most_common(1)[0][0] if counts else Tokens.kind if has_texts else None
+    return counts.most_common(1)[0][0] if counts else Tokens.kind if lead_of_texts > 0 else None

@@ -106,7 +106,9 @@ class WholeClassification(Wrapper[Composed]):
             loss += self.rotation * self._turn_loss(params, task.support.inputs, turn_key)
         if self.mixup:
             place_key, share_key = jax.random.split(mix_key)
-            place = jax.random.randint(place_key, (), 0, len(self.learner.backbone.names) + 1)
+            place = jax.random.randint(
+                place_key, (), int(not _can_mix(batch.inputs)), len(self.learner.backbone.names) + 1
+            )
             share = jnp.median(jax.random.uniform(share_key, (3,), features.dtype))  # This is Beta(2, 2).
             loss += self.mixup * self.mixed_loss(params, batch, place, share)
         pairs = task.with_inputs(*jnp.split(features, 2))
@@ -127,7 +129,7 @@ class WholeClassification(Wrapper[Composed]):
         def blend(values: jax.Array, depth: int) -> jax.Array:
             return values + jnp.where(place == depth, 1 - share, 0) * (jnp.roll(values, 1, axis=0) - values)
 
-        values = blend(batch.inputs, 0)
+        values = blend(batch.inputs, 0) if _can_mix(batch.inputs) else batch.inputs
         for depth, stretch in enumerate(self.learner.backbone.singly(), 1):
             values = blend(stretch.measure(params, values, None)[0], depth)
         logits = self._logits(params, self._flatten(values))
@@ -158,6 +160,11 @@ class WholeClassification(Wrapper[Composed]):
         features = unit(features) if self.cosine else features
         features -= self.centred * features.mean(axis=0)
         return self.cosine * features @ unit(kernel.T).T if self.cosine else features @ kernel + bias
+
+
+def _can_mix(inputs: jax.Array) -> bool:
+    """The ids of tokens have nothing between them."""
+    return jnp.issubdtype(inputs.dtype, jnp.floating)
 
 
 def _imitation(logits: jax.Array, teachers: jax.Array) -> jax.Array:

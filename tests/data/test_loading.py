@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fewshot_jax.data import BENCHMARKS, Preprocessing, default_preprocessing, load_dataset
+from fewshot_jax.data import Preprocessing, default_preprocessing, load_dataset
 from tests.data.samples import refused
 
 

@@ -12,9 +12,10 @@ import pytest
 
 from data_prep import builder, recipes
 from data_prep.prepare import prepare
-from fewshot_jax.data import SPLITS, Preprocessing, load_dataset, native_size
+from fewshot_jax.data import SPLITS, LogMel, Preprocessing, load_dataset, native_size
 from fewshot_jax.data.files import prepared, storage
 from tests.data.samples import class_files, contents, encode, expected, pixels, refused, write
+from tests.networks import sound_file, tone
 
 
 def small(name):
@@ -262,3 +263,23 @@ def test_failed_downloads_keep_nothing(published):
         with refused(f"{message}.*--source"):
             prepare(dataclasses.replace(MINI, downloads=downloads))
     assert not any(path.is_file() for path in (storage.data_dir() / "downloads").rglob("*"))
+
+
+def test_esc50_is_prepared_from_its_own_file_names_and_keeps_its_recordings(tmp_path):
+    classes = {"test": {"dog": 0, "cow": 3}}
+    names = [(number, take) for number in (0, 3, 7) for take in ("51-A", "51-B", "52-A")]
+    files = {
+        f"ESC-50-master/audio/1-{take}-{number}.wav": sound_file(tone(number, seed))
+        for seed, (number, take) in enumerate(names)
+    }
+    prepare(
+        dataclasses.replace(recipes.recipe("esc50"), classes=classes, class_size=3),
+        write(tmp_path / "a.zip", files),
+    )
+    split = load_dataset("esc50").split("test")
+    assert (split.class_names, split.class_sizes.tolist(), split.draw_sizes.tolist()) == (
+        ("cow", "dog"),
+        [3, 3],
+        [2, 2],
+    )
+    assert any(np.allclose(each, LogMel().encode(tone(0, 0)), atol=0.1) for each in split.inputs[3:])

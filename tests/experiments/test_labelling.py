@@ -9,11 +9,11 @@ from sklearn.metrics import confusion_matrix
 from experiments.labelling import folders
 from experiments.labelling.rows import Row
 from experiments.outputs import write_csv
-from fewshot_jax.data import Tokens
-from fewshot_jax.data.text.texts import Texts
 from fewshot_jax import FewShotClassifier
+from fewshot_jax.data import Tokens
 from fewshot_jax.data.images.pictures import Pictures
 from fewshot_jax.data.images.preprocessing import Preprocessing
+from fewshot_jax.data.text.texts import Texts
 from tests.data.samples import refused, write
 from tests.experiments.test_commands import fewshot, read_csv
 from tests.networks import sentences, sound_file, swatch_files, tiny_dinov2, tiny_encoder, tiny_whisper, tone
@@ -75,7 +75,7 @@ def downloaded(page, table):
 
 
 def test_labels_that_are_corrected_in_a_browser_teach_the_next_run(folder, page, tmp_path):
-        page.goto((folder / "out.html").as_uri())
+    page.goto((folder / "out.html").as_uri())
     assert page.locator("h2").all_inner_texts() == ["Label these next", "No label", MARKUP, "red"]
     assert page.get_by_role("button").is_disabled()
     page.locator("#asked input[list]").fill(TYPED)
@@ -97,8 +97,16 @@ def test_texts_keep_their_order_and_columns_and_stay_text_in_the_page(page, tmp_
     rows = [("7", hostile, "x"), ("8", "", "y"), ("9", "ash1 ash2 ash3 ash0 ash1 ash2", "z")]
     write_csv(tmp_path / "new.csv", ["id", "text", "label"], rows)
     write_csv(tmp_path / "support.csv", ["text", "label"], zip(texts, labels, strict=True))
-    flags = ("--support=support.csv", "--texts=new.csv", "--output=out.csv", "--report=out.html", "--nearest=1")
-    assert "new.csv line 4 has no text" in fewshot(tmp_path, "predict", f"--model={tiny_encoder(tmp_path / 'model')}", *flags)
+    flags = (
+        "--support=support.csv",
+        "--texts=new.csv",
+        "--output=out.csv",
+        "--report=out.html",
+        "--nearest=1",
+    )
+    assert "new.csv line 4 has no text" in fewshot(
+        tmp_path, "predict", f"--model={tiny_encoder(tmp_path / 'model')}", *flags
+    )
     found = read_csv(tmp_path / "out.csv")
     assert list(found[0]) == ["text", "label", "confidence", "nearest_1", "id", "input_label"]
     assert [(row["id"], row["text"].lstrip("'"), row["input_label"]) for row in found] == rows
@@ -109,12 +117,18 @@ def test_texts_keep_their_order_and_columns_and_stay_text_in_the_page(page, tmp_
     assert page.locator("#class3 figure blockquote").inner_text() == hostile
     page.locator("#class3 input[type=checkbox]").check()
     taught = (reader := Texts(Tokens())).labelled(downloaded(page, tmp_path / "next.csv"))
-    assert ([reader.cell(each) for each in taught.items], taught.labels) == ([*texts, hostile], [*labels, "bay"])
+    assert ([reader.cell(each) for each in taught.items], taught.labels) == (
+        [*texts, hostile],
+        [*labels, "bay"],
+    )
 
 
 def test_the_page_plays_clips(page, tmp_path):
     write(tmp_path, {f"support/{p}/{n}.wav": sound_file(tone(p, n)) for p in (0, 6) for n in (0, 1)})
-    write(tmp_path, {"a.flac": sound_file(tone(6, 5, 0.3, 44_100), 44_100, "FLAC"), "new.csv": b"file,site\na.flac,pond"})
+    write(
+        tmp_path,
+        {"a.flac": sound_file(tone(6, 5, 0.3, 44_100), 44_100, "FLAC"), "new.csv": b"file,site\na.flac,pond"},
+    )
     flags = ("--support=support", "--audio=new.csv", "--output=out.csv", "--report=out.html")
     fewshot(tmp_path, "predict", f"--model={tiny_whisper(tmp_path / 'model')}", *flags)
     assert [(row["label"], row["site"]) for row in read_csv(tmp_path / "out.csv")] == [("6", "pond")]

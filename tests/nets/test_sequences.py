@@ -104,3 +104,24 @@ def test_buckets_are_few_and_waste_little():
     padded = np.array([bucket(each) for each in lengths.tolist()])
     assert ((lengths <= padded) & (padded <= 1.5 * lengths)).all()
     assert len(set(padded)) <= 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "sentence-transformers/all-mpnet-base-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "intfloat/e5-small-v2",
+        "distilbert/distilbert-base-uncased",
+    ],
+)
+def test_published_encoders_give_the_features_of_sentence_transformers(name):
+    peer = pytest.importorskip("sentence_transformers").SentenceTransformer(name)
+    model, texts = (
+        Model.load(name),
+        ["Où est ma carte ?", "我的卡丢了 🙁", "The parcel came late,\nand wet. " * 6],
+    )
+    expected = peer.encode(["query: " * ("e5" in name) + each for each in texts])
+    np.testing.assert_allclose(features(model, list(map(model.encoding.encode, texts))), expected, atol=1e-4)
