@@ -21,6 +21,7 @@ from fewshot_jax.nets.hub import Captions
 
 # What the names' logits may be multiplied by, and the prior of each. At 0 they mean nothing.
 _TEMPERATURES, _PRIOR = np.array([0, 0.1, 0.25, 0.5, 1]), np.array([4, 1, 1, 1, 1]) / 8
+_SHARPNESS = (0.7, 1, 1.4, 2)  # A share is judged at its best confidence, which it does not set.
 _ENCODER_SCALE = 40  # What turns the cosine between a text and a name into a logit.
 
 
@@ -32,6 +33,7 @@ class Naming(NamedTuple):
         centring: How much of a name's mean logit over the examples is taken for its bias.
         most_share: Of the logits, for names that label every example rightly, at one shot.
         skill_power, shots_power: How that share falls with the names' skill, from 1 to 0, and with the shots.
+        corrections: Factors for that share, equally likely until held-out examples weigh them.
     """
 
     embed: Callable[[Model, Embedder, Sequence[tuple[str, ...]]], np.ndarray]
@@ -40,6 +42,7 @@ class Naming(NamedTuple):
     most_share: float
     skill_power: float
     shots_power: float
+    corrections: tuple[float, ...] = (1,)
 
     def captions(self, label: Any, description: str = "") -> tuple[str, ...]:
         """What the model reads for a label such as `012.Barn_Swallow`. Without a letter, that is nothing."""
@@ -80,7 +83,9 @@ def _direction(features: np.ndarray) -> np.ndarray:
 
 NAMINGS = {
     "images": Naming(_by_text_tower, ("a photo of a {}.",), 0.5, 0.8, 1, 0.5),
-    "texts": Naming(_by_encoder, ("{}", "It is {}.", "a {} one"), 1, 0.55, 0.02, 0.1),
+    "texts": Naming(
+        _by_encoder, ("{}", "It is {}.", "a {} one"), 1, 0.55, 0.02, 0.1, (0.15, 0.4, 0.7, 1, 1.25, 1.5)
+    ),
 }
 
 
@@ -112,18 +117,23 @@ class Names(NamedTuple):
         bias = naming.centring * np.average(logits, axis=0, weights=balance)
         logits = logits - bias.astype(np.float32)
         chances = np.stack([softmax(np.float32(each) * logits, axis=1)[own] for each in _TEMPERATURES], 1)
-        evidence = np.log((1 - MISLABELLED) * chances + MISLABELLED / ways, dtype=float)
+        evidence = _log_chance(chances, ways)
 
-        def weights(evidence: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        def trust(evidence: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """The names' share of the logits, and their temperature."""
             posterior = softmax(evidence + np.log(_PRIOR), axis=-1)
             skill = ((posterior * chances).sum(axis=-1) * ways - 1).clip(0) / (ways - 1)
             share = naming.most_share * skill**naming.skill_power / (count / ways) ** naming.shots_power
-            return np.stack([1 - share, share * (posterior @ _TEMPERATURES)])
+            return share, posterior @ _TEMPERATURES
 
+        share, temperature = trust(evidence.sum(0), chances.mean(0))
         if held_out is not None:
-            each = weights(evidence.sum(0) - evidence, (chances.sum(0) - chances) / (count - 1))[..., None]
-            held_out = held_out._replace(logits=each[0] * held_out.logits + each[1] * logits)
-        parts = np.eye(len(vectors))[present], bias, weights(evidence.sum(0), chances.mean(0))
+            shares, temperatures = trust(evidence.sum(0) - evidence, (chances.sum(0) - chances) / (count - 1))
+            by_name = temperatures[:, None] * logits
+            overall, each = _corrections(np.array(naming.corrections), shares, by_name, held_out, own)
+            share, shares = overall * share, (each * shares)[:, None]
+            held_out = held_out._replace(logits=(1 - shares) * held_out.logits + shares * by_name)
+        parts = np.eye(len(vectors))[present], bias, np.array([1 - share, share * temperature])
         return cls(vectors, *(part.astype(np.float32) for part in parts)), held_out
 
     @in_full_precision
@@ -138,3 +148,25 @@ class Names(NamedTuple):
         return (
             alone * (1 - has_examples) + (alone @ has_examples[:, None]) * jax.nn.softmax(both) @ self.shown
         )
+
+
+def _corrections(
+    factors: np.ndarray, shares: np.ndarray, by_name: np.ndarray, held_out: HeldOut, own: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The posterior mean of the factors: given all the examples, and [n], given all the others."""
+    if len(factors) == 1:
+        return factors[0], factors
+
+    def evidence(factor: float, sharpness: float) -> np.ndarray:
+        logits = held_out.logits + factor * shares[:, None] * (by_name - held_out.logits)
+        return _log_chance(softmax(sharpness * logits, axis=1)[own], own.shape[1]) * held_out.judged
+
+    each = np.array([[evidence(factor, sharpness) for sharpness in _SHARPNESS] for factor in factors])
+    total = each.sum(axis=-1, keepdims=True)
+    overall, others = (factors @ softmax(x, axis=(0, 1)).sum(axis=1) for x in (total, total - each))
+    return overall[0], others
+
+
+def _log_chance(chances: np.ndarray, ways: int) -> np.ndarray:
+    """Of a label that may be wrong."""
+    return np.log((1 - MISLABELLED) * chances + MISLABELLED / ways, dtype=float)

@@ -26,6 +26,7 @@ MISLABELLED = 0.05  # The share of support labels that may be wrong without deci
 _GAPS = (3.0, 5.0, 8.0, 14.0)  # Of the own class's logit over the others, for the likelihood.
 _ENOUGH_COLUMNS = 8  # A direction that fewer columns decide says little.
 _MOST_LANDMARKS, _MOST_JUDGED = 1024, 2048
+_NEGLIGIBLE = 1e-30  # A variance that would underflow, as that of a network's dead unit does.
 _JITTER, _TINY = 1e-5, 1e-12
 
 
@@ -39,7 +40,7 @@ class View(NamedTuple):
     def of(cls, features: jax.Array, kept: jax.Array, by_column: bool) -> View:
         centre, kept = features.mean(axis=0, where=kept[:, None]), kept[:, None]
         variances = jnp.square(features - centre).mean(axis=0, where=kept)
-        varies = jnp.any((features != features[kept.argmax()]) & kept, axis=0)
+        varies = jnp.any((features != features[kept.argmax()]) & kept, axis=0) & (variances > _NEGLIGIBLE)
         total = variances * varies.sum() if by_column else variances.sum()
         return cls(centre, jnp.where(varies | (not by_column and varies.any()), jax.lax.rsqrt(total), 0))
 

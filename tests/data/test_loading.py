@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fewshot_jax.data import Preprocessing, default_preprocessing, load_dataset
+from fewshot_jax.data.images.benchmarks import BENCHMARKS
 from tests.data.samples import refused
 
 

@@ -62,3 +62,9 @@ def test_the_regions_count_only_where_they_tell_the_classes_apart():
     signal, noise = 4 * np.eye(3, 8)[targets] + random.normal(size=(300, 8)), random.normal(size=(300, 8))
     for parts in ([signal, noise], [noise, signal]):
         assert accuracy(Selected(8, handicap=6), np.hstack(parts), targets, 30) > 0.95
+
+
+def test_a_column_that_is_all_but_zero_changes_nothing():
+    random, targets = np.random.default_rng(0), np.arange(60) % 3
+    features = 4 * np.eye(3, 12)[targets] + random.normal(size=(60, 12)) * np.append(np.ones(11), 1e-33)
+    assert accuracy(Selected(), features, targets, 30) > 0.9
