@@ -25,9 +25,8 @@ _ACCURATE = "sentence-transformers/all-mpnet-base-v2"
 _VALIDATION = {"sst2": ("train", "dev"), "trec": ("train", "test")}
 _FORMS: dict[str, dict[str, Any]] = {
     "default": {},
-    "without names": {"names": False},
-    "lda": {"method": "lda", "names": False},
-    "best_steps": {"method": "best_steps", "names": False},
+    "untuned": {"tune": False},
+    "untuned, without names": {"tune": False, "names": False},
 }
 
 
@@ -46,23 +45,22 @@ def measure(draw: draws.Draw, model: Model, **options: Any) -> tuple[Row, FewSho
         "confidence": 100 * chances.max(axis=1).mean(),
         "fit_seconds": seconds,
     }
-    return {"dataset": draw.dataset, "draw": draw.seed} | {
+    figures["estimate"] = 100 * classifier.held_out_hits_.mean()
+    return {"dataset": draw.dataset, "draw": draw.seed, "tuned": classifier.folds_ == 2} | {
         k: round(float(v), 2) for k, v in figures.items()
     }, classifier
 
 
 def fewshot(data: Path) -> Iterator[Row]:
-    """On SetFit's draws. Each is fitted twice, as the first fit of a shape compiles."""
+    """On SetFit's draws. A set's first draw is the slowest, as it compiles."""
     model = Model.load(draws.ENCODER)
-    for draw in draws.against_setfit(data):
-        first, again = (measure(draw, model)[0] for _ in range(2))
-        yield again | {"first_fit_seconds": first["fit_seconds"]}
+    return (measure(draw, model)[0] for draw in draws.against_setfit(data))
 
 
 def forms(data: Path) -> Iterator[Row]:
     model = Model.load(draws.ENCODER)
     for dataset, files in _VALIDATION.items():
-        for draw in draws.sampled(data, dataset, *files, draws.SHOTS, draws.DRAWS, tested_texts=400):
+        for draw in draws.sampled(data, dataset, *files, draws.SHOTS, draws.DRAWS, tested_texts=250):
             yield from (
                 {"form": form} | measure(draw, model, **options)[0] for form, options in _FORMS.items()
             )

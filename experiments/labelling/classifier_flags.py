@@ -4,7 +4,7 @@ from pathlib import Path
 
 from absl import flags
 
-from fewshot_jax.classifier import saved
+from fewshot_jax.classifier import saved, tuning
 from fewshot_jax.classifier.choice import open_model
 from fewshot_jax.classifier.fitted import Fitted
 from fewshot_jax.classifier.labels import Labels
@@ -30,6 +30,7 @@ MULTILABEL = flags.DEFINE_bool(
     "multilabel", False, f"An input has any number of labels. A table joins them with {BETWEEN_LABELS}."
 )
 NAMES = flags.DEFINE_bool("names", True, "A model that reads text takes the examples' labels for names.")
+TUNE = flags.DEFINE_bool("tune", True, "A sentence encoder may take gradient steps on the examples.")
 THRESHOLD = flags.DEFINE_float("threshold", None, "Inputs with a lower confidence get no label.", 0, 1)
 UNKNOWN = flags.DEFINE_bool("unknown", None, "Inputs that are far from every class get no label.")
 CACHE = flags.DEFINE_bool(
@@ -79,7 +80,8 @@ def with_support(fitted: Fitted) -> tuple[Fitted, Items]:
     if not SUPPORT.value:
         return fitted if CLASSIFIER.value else fitted.learn([], []), Items((), ())
     support, labels = labelled(fitted, user_path(SUPPORT.value))
-    return fitted.learn(support.items, labels, support.names, uses_cache()), support
+    learn = tuning.learn if TUNE.value else Fitted.learn
+    return learn(fitted, support.items, labels, support.names, uses_cache()), support
 
 
 def labelled(fitted: Fitted, path: Path) -> tuple[Items, Labels]:

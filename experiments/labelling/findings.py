@@ -21,7 +21,9 @@ def findings(fitted: Fitted) -> list[str]:
         return [*lines, "Their names alone decide. A few examples of each would test them, and add to them."]
     if copies := len(support.labels) - len(fitted.rows):
         lines.append(f"{copies} example(s) are copies of others in their class, and count once.")
-    if fitted.state.names:
+    if fitted.state.tuning:
+        lines.append(f"The encoder is tuned on {fitted.state.tuning.examples} examples.")
+    elif fitted.state.names:
         lines.append(
             f"The examples give the classes' names a weight of {1 - fitted.state.names.weights[0]:.0%}."
         )

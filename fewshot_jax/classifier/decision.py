@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fewshot_jax.classifier.names import Names
 from fewshot_jax.classifier.novelty import Novelty, Space
@@ -17,6 +18,16 @@ from fewshot_jax.learners.one_vs_rest import OneVsRest
 from fewshot_jax.model import Model
 from fewshot_jax.task import Examples
 
+LEAST_CHANCE = 1e-30  # Its log is finite.
+
+
+class Tuning(NamedTuple):
+    """What held-out examples said of a network that was tuned on the first `examples` of the support set."""
+
+    examples: np.ndarray  # int []
+    factor: np.ndarray  # []: for the logits
+    novelty_threshold: np.ndarray  # []
+
 
 class State(NamedTuple):
     """What a classifier has learned. A part that it lacks is None."""
@@ -25,6 +36,7 @@ class State(NamedTuple):
     names: Names | None = None
     space: Space = Space()
     novelty: Novelty | None = None
+    tuning: Tuning | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +87,8 @@ class Decision:
             probabilities = state.names.probabilities(features, logits)
         else:
             probabilities = (jax.nn.sigmoid if self.multilabel else jax.nn.softmax)(logits)
+        if state.tuning:
+            probabilities = jax.nn.softmax(state.tuning.factor * jnp.log(probabilities.clip(LEAST_CHANCE)))
         if state.novelty is None:
             return probabilities, jnp.full_like(probabilities[:, 0], jnp.nan), features
         return probabilities, state.novelty(state.space.place(features)), features

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fewshot_jax.classifier import labels, saved
+from fewshot_jax.classifier import labels, saved, tuning
 from fewshot_jax.classifier.asking import Questions
 from fewshot_jax.classifier.choice import open_model
 from fewshot_jax.classifier.embedder import readable
@@ -43,6 +43,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         trust: The files of a workdir's own method or backbone.
         classes: The names of classes, which then need no examples, or a description for each label.
         names: Whether a model that reads text takes the examples' labels for their classes' names.
+        tune: Whether a sentence encoder may take gradient steps on the examples, under `auto`.
         unknown: Whether `predict` gives `unlabelled` for an input whose `novelty` is above its threshold.
         size: The side that pictures are resized to, if not the model's own.
         precision: Of a pretrained transformer: `float32`, `bfloat16`, or `auto` for the quicker one here.
@@ -68,13 +69,14 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         *,
         classes: Sequence[str] | Mapping[Any, str] | None = None,
         names: bool = True,
+        tune: bool = True,
         unknown: bool = False,
         size: int | None = None,
         precision: str = "auto",
     ) -> None:
         self.model, self.method, self.backbone, self.trust = model, method, backbone, trust
         self.threshold, self.unknown, self.unlabelled = threshold, unknown, unlabelled
-        self.classes, self.names = classes, names
+        self.classes, self.names, self.tune = classes, names, tune
         self.size, self.precision, self.cache = size, precision, cache
 
     @property
@@ -220,7 +222,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def _learn(self, earlier: Fitted, X: Any, y: Any) -> Self:
         items = earlier.reader.items(X)
         given = labels.per_example(y, len(items), earlier.multilabel, earlier.classes.tolist())
-        self._rule.require_valid(fitted := earlier.learn(items, given, cache=self.cache))
+        learn = tuning.learn if self.tune else Fitted.learn
+        self._rule.require_valid(fitted := learn(earlier, items, given, (), self.cache))
         self.held_out_hits_, suspects, self.folds_ = fitted.review
         self.suspects_ = list(suspects)
         return self._keep(fitted)

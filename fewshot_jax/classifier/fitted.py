@@ -23,6 +23,7 @@ from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation.batched import Batched
 from fewshot_jax.heads import UNTRAINED
 from fewshot_jax.learner import convergence
+from fewshot_jax.learners.calibrated import HeldOut
 from fewshot_jax.model import Model
 from fewshot_jax.task import Examples
 
@@ -188,7 +189,7 @@ class Fitted(Embeds):
                 f"Classes by name need one label for each input, and a model that reads text, such as "
                 f"{choice.DEFAULT_FOR_NAMES} or a sentence encoder, under auto or lda."
             )
-        if self.named and (mute := [each for each in classes.tolist() if not self._captions(each)]):
+        if self.named and (mute := [each for each in classes.tolist() if not self.captions(each)]):
             raise UserError(
                 f"The class {mute[0]!r} has no name that the model can read: describe it in words."
             )
@@ -201,17 +202,17 @@ class Fitted(Embeds):
     def _naming(self) -> Naming:
         return NAMINGS[self.model.encoding.kind]
 
-    def _captions(self, label: Any) -> tuple[str, ...]:
+    def captions(self, label: Any) -> tuple[str, ...]:
         return self._naming.captions(label, self.named.get(label, ""))
 
     def _text_vectors(self, classes: np.ndarray) -> np.ndarray | None:
         is_wanted = self.named or (self.uses_names and not self.multilabel)
         if not (is_wanted and self._reads_text):
             return None
-        if not all(captions := list(map(self._captions, classes.tolist()))):
+        if not all(captions := list(map(self.captions, classes.tolist()))):
             return None
         earlier = self.state.names.vectors if self.state.names else ()
-        vectors = dict(zip(map(self._captions, self.classes.tolist()), earlier, strict=False))
+        vectors = dict(zip(map(self.captions, self.classes.tolist()), earlier, strict=False))
         if new := sorted(set(captions) - vectors.keys()):
             vectors |= dict(zip(new, self._naming.embed(self.model, self.embedder, new), strict=True))
         return np.array([vectors[each] for each in captions], np.float32)
@@ -247,6 +248,12 @@ class Fitted(Embeds):
             if vectors is not None:
                 names, held_out = Names.with_examples(self._naming, vectors, points, marks, held_out)
                 state = state._replace(names=names)
+        if tuning := self.state.tuning:  # The examples that the network has seen can judge nothing.
+            novelty = state.novelty and state.novelty._replace(threshold=tuning.novelty_threshold)
+            state = state._replace(tuning=tuning, novelty=novelty)
+            held_out = held_out and HeldOut(
+                tuning.factor * held_out.logits, held_out.judged & (rows >= tuning.examples)
+            )
         fitted = self.replacing(
             support=support if self.can_grow else dataclasses.replace(support, embeddings=None),
             state=state,

@@ -14,7 +14,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from fewshot_jax.classifier.decision import Decision, State
+from fewshot_jax.classifier.decision import Decision, State, Tuning
 from fewshot_jax.classifier.fitted import Fitted
 from fewshot_jax.classifier.labels import as_json
 from fewshot_jax.classifier.names import Names
@@ -29,7 +29,7 @@ from fewshot_jax.task import Examples
 from fewshot_jax.workdir.formats import FORMAT
 
 _KEY = "fewshot_jax"
-_PARTS: dict[str, Any] = {"names": Names, "space": Space, "novelty": Novelty}
+_PARTS: dict[str, Any] = {"names": Names, "space": Space, "novelty": Novelty, "tuning": Tuning}
 
 
 def save(path: str | os.PathLike[str], fitted: Fitted, rule: Rule) -> None:

@@ -50,6 +50,12 @@ class Support:
         found = self._labels.get(embedded.identity)
         return self._labels.get(embedded.digest) if found is None else found
 
+    def only(self, rows: np.ndarray) -> Support:
+        labels, names, identities = (
+            [each[row] for row in rows] for each in (self.labels, self.names, self.identities)
+        )
+        return Support(labels, names, identities, None if self.embeddings is None else self.embeddings[rows])  # type: ignore[arg-type]
+
     def united(self) -> Support:
         """An input that was given several times has all its labels in each place."""
         labels = collections.defaultdict[Hashable, set[Any]](set)

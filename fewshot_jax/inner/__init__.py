@@ -4,7 +4,14 @@ from fewshot_jax.inner.adapters import ResidualAdapters
 from fewshot_jax.inner.distillation import HyperDistill
 from fewshot_jax.inner.evolution import EvoGrad, EvolutionStrategies
 from fewshot_jax.inner.loop import InnerLoop, MetaGradient, Step, Update, unrolled
-from fewshot_jax.inner.losses import ExampleWeights, InnerLoss, LearnedLoss, Repulsion, prediction_error
+from fewshot_jax.inner.losses import (
+    ExampleWeights,
+    InnerLoss,
+    LearnedLoss,
+    Repulsion,
+    pair_similarity,
+    prediction_error,
+)
 from fewshot_jax.inner.meta_gradients import ForwardMode, Implicit, first_order
 from fewshot_jax.inner.objectives import Annealed, Reptile
 from fewshot_jax.inner.recurrent import LSTM
@@ -56,6 +63,7 @@ __all__ = [
     "adam",
     "first_order",
     "momentum",
+    "pair_similarity",
     "prediction_error",
     "unrolled",
 ]

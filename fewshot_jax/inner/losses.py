@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from fewshot_jax.errors import UserError
-from fewshot_jax.heads.prototypes import class_means, distances
+from fewshot_jax.heads.prototypes import class_means, distances, unit
 from fewshot_jax.task import Examples, score
 
 # (the support set as features [n, d], the head's outputs for it) -> a scalar
@@ -52,6 +52,17 @@ class Repulsion:
         total = distances(points, prototypes, self.squared).sum(where=pairs)
         shots = support.kept.sum() / present.sum()
         return -total / jnp.maximum(pairs.sum() if self.average else shots, 1)
+
+
+def pair_similarity(support: Examples, outputs: jax.Array) -> jax.Array:
+    """SetFit's loss (Tunstall et al., 2022) on every pair: cosines should be 1 within a class, and else 0."""
+    features, same = unit(support.inputs), support.targets[:, None] == support.targets
+    errors = jnp.square(features @ features.T - same)
+    pairs = support.kept[:, None] & support.kept & ~jnp.eye(len(same), dtype=bool)
+    within, between = (
+        errors.sum(where=each) / jnp.maximum(each.sum(), 1) for each in (pairs & same, pairs & ~same)
+    )
+    return within + between
 
 
 class LearnedLoss(abc.ABC):

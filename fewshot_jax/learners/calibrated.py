@@ -96,7 +96,7 @@ class Calibrated(Wrapper[Learner]):
         if len(support.targets) == support.ways:
             return Scaled(adapted, scale), None
         logits, judged = self._hold_out(variables, support, key)
-        factor = _correction(logits, support, judged, self.prior or _TRAINED)
+        factor = correction(logits, support, judged, self.prior or _TRAINED)
         return Scaled(adapted, scale * factor), HeldOut(logits * factor, judged)
 
     def adapt_by_prior(self, variables: Variables, support: Examples, key: jax.Array) -> Scaled:
@@ -141,9 +141,7 @@ class Calibrated(Wrapper[Learner]):
         )
 
 
-def _correction(
-    logits: jax.Array, support: Examples, judged: jax.Array, prior: TemperaturePrior
-) -> jax.Array:
+def correction(logits: jax.Array, support: Examples, judged: jax.Array, prior: TemperaturePrior) -> jax.Array:
     """The factor whose log is the posterior mean, given the held-out labels.
 
     Its prior is log-normal about 1 if the features suit the classes. If they do not, its root is uniform from

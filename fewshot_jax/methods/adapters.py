@@ -10,13 +10,11 @@ import jax
 
 from fewshot_jax import heads, inner
 from fewshot_jax.data.images.augment import Augmentation
-from fewshot_jax.learners.best_steps import BestSteps, Steps
 from fewshot_jax.learners.composed import Composed
 from fewshot_jax.methods.options import BODY, Stepping, stepping
 from fewshot_jax.task import Examples
 
 _COSINE_SCALE = 10.0
-_NP_MAML_RATE = 0.01
 _HIDDEN_SHARE = 0.1
 
 
@@ -79,23 +77,7 @@ def fit(given: Stepping) -> Composed:
     return given.compose(heads.LearnedLDA(), inner.adam(given.rate), inner.first_order, view=Halves())
 
 
-@stepping(adapts=("penult",), steps=0, test_steps=8, rate=3e-4)
-def best_steps(given: Stepping) -> Composed:
-    """Adam on a cosine head, NP-MAML's step or no step, as held-out examples say, and then shrinkage LDA."""
-    push = inner.InnerLoop(1, inner.SGD(_NP_MAML_RATE), inner.first_order)
-    npmaml = Steps(heads.Prototypes(False, length=_COSINE_SCALE), push, inner.Repulsion())
-    return given.compose(
-        heads.ShrinkageLDA(),
-        inner.adam(given.rate),
-        inner.first_order,
-        BestSteps,
-        stepping_head=heads.Cosine(_COSINE_SCALE),
-        rivals=(npmaml,),
-    )
-
-
 METHODS: dict[str, Callable[..., Composed]] = {
-    "best_steps": best_steps,
     "finetune": finetune,
     "pmf": pmf,
     "tsa": tsa,

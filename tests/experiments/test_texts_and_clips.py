@@ -4,8 +4,10 @@ import jax
 import numpy as np
 import pytest
 from scipy.special import log_softmax
+from sklearn.base import clone
 
 from fewshot_jax import FewShotClassifier
+from fewshot_jax.classifier import steps
 from fewshot_jax.config.files import read_config
 from fewshot_jax.data import Format, from_texts
 from fewshot_jax.data.episodes import Episodes
@@ -38,7 +40,7 @@ def trained(method, workdir, settings):
     return Experiment(config).run(workdir)[0]
 
 
-@pytest.mark.parametrize("method", [None, "best_steps"])
+@pytest.mark.parametrize("method", [None, "tsa"])
 def test_texts_of_any_length_are_labelled_alike_alone_together_and_once_saved(encoder, tmp_path, method):
     classifier = FewShotClassifier(encoder, method, precision="float32").fit(*sentences(THREE, 4))
     texts, labels = sentences(THREE, 2, seed=1)
@@ -119,3 +121,32 @@ def test_whisper_labels_clips_from_files_and_from_samples(tmp_path):
     classifier.fit([tmp_path / name for name in files], np.repeat([0, 4, 8], 3))
     queries = [(tone(pitch, 9, 0.3, 44_100), 44_100) for pitch in (8, 0, 4)]
     assert classifier.predict(queries).tolist() == [8, 0, 4]
+
+
+def test_tuning_learns_which_words_matter_and_judges_by_examples_that_it_has_not_seen(
+    encoder, tmp_path, monkeypatch
+):
+    def noisy(count, seed):
+        """One word tells the class, among many that do not."""
+        random, labels = np.random.default_rng(seed), np.repeat([0, 1], count)
+        noise = random.choice([word for topic in list(TOPICS)[2:] for word in TOPICS[topic]], (2 * count, 8))
+        return [" ".join([["ash0", "bay0"][y], *x]) for x, y in zip(noise, labels, strict=True)], labels
+
+    monkeypatch.setattr(steps, "_PASSES", 12)  # A random encoder has further to go.
+    (texts, labels), test = noisy(8, 0), noisy(50, 1)
+    frozen, tuned = (
+        FewShotClassifier(encoder, tune=tune, precision="float32").fit(texts, labels)
+        for tune in (False, True)
+    )
+    assert tuned.score(*test) > frozen.score(*test) + 0.1
+    assert (tuned.folds_, len(tuned.held_out_hits_)) == (2, 16)
+
+    tuned.save(tmp_path / "saved")
+    loaded = FewShotClassifier.load(tmp_path / "saved")
+    np.testing.assert_allclose(loaded.predict_proba(test[0]), tuned.predict_proba(test[0]), atol=1e-5)
+    assert len(loaded.partial_fit(*noisy(2, 2)).held_out_hits_) == 4
+    assert loaded.novelty_threshold_ == tuned.novelty_threshold_
+
+    meaningless = clone(tuned).fit(texts, np.arange(16) % 2)
+    assert meaningless.held_out_hits_.mean() < 0.75
+    assert meaningless.predict_proba(test[0]).max(axis=1).mean() < 0.7
