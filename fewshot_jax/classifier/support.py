@@ -41,7 +41,10 @@ class Support:
         if self.embeddings is None:
             return list(self.identities)
         embedded = map(Embedded, self.identities, self.embeddings, strict=True)
-        return [each.digest if each.identity else row for row, each in enumerate(embedded)]
+        first: dict[str, bytes] = {}  # Two embeddings of one text may differ by rounding.
+        return [
+            first.setdefault(x.identity, x.digest) if x.identity else row for row, x in enumerate(embedded)
+        ]
 
     def labels_of(self, embedded: Embedded) -> tuple[Any, ...] | None:
         """Those that an input was given, if it is one of the examples."""

@@ -3,8 +3,10 @@
 import collections
 import contextlib
 import functools
+import io
 import itertools
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,7 @@ from fewshot_jax.errors import UserError
 
 _MEDIA = {Preprocessing.kind: IMAGES, LogMel.kind: CLIPS}
 _ENOUGH = 100  # Of a folder's files, to tell.
+_TEXTS_PER_STRAY = 3
 
 
 def kind_of(inputs: Any) -> str:
@@ -41,6 +44,8 @@ def kind_of(inputs: Any) -> str:
     first = list(itertools.islice(_listed(inputs), _ENOUGH))
     if any(map(is_sampled, first)) or is_sampled(inputs):
         return LogMel.kind
+    if first and isinstance(first[0], bytes) and CLIPS.has_header(io.BytesIO(first[0])):
+        return LogMel.kind
     if is_matrix(inputs):
         return Standardisation.kind
     return _of_items(first) or Preprocessing.kind
@@ -54,18 +59,19 @@ def _listed(inputs: Any) -> Iterable[Any]:
 
 
 def _of_items(items: list[Any]) -> str | None:
-    """Strings are texts, unless most of them name media or files that exist."""
+    """Strings are texts, unless most of them look like paths."""
     names = [os.fspath(each) for each in items if isinstance(each, str | os.PathLike)]
     strings = [each for each in items if isinstance(each, str)]
-    paths = [x for x in strings if _is_file(x) or any(kind.has_name(x) for kind in _MEDIA.values())]
-    if 2 * len(paths) < len(strings):
+    if 2 * sum(map(_is_path, strings)) < len(strings):
         return Tokens.kind
     if (kind := _by_names(names)) == Tokens.kind and strings:
         raise UserError(f"{strings[0]!r} would be read as a text: give a text file as a pathlib.Path.")
     return kind
 
 
-def _is_file(name: str) -> bool:
+def _is_path(name: str) -> bool:
+    if any(kind.has_name(name) for kind in _MEDIA.values()) or re.fullmatch(r"[^\s/]*[/\\]\S+", name):
+        return True
     with contextlib.suppress(ValueError):  # A text may have any character.
         return os.path.isfile(os.path.expanduser(name))  # noqa: PTH111, PTH113 (Path's raise for some texts)
     return False
@@ -85,18 +91,21 @@ def _of_file(path: Path, signature: str) -> str:
     for name, kind in _MEDIA.items():
         if tables.lists_files(path, kind):
             return name
-    if reading.has_texts(path) or tables.lists_files(path, reading.TEXTS):
+    if reading.has_texts(path, reading.SURE_HEADINGS) or tables.lists_files(path, reading.TEXTS):
         return Tokens.kind
-    has_rows = path.suffix.lower() in delimited.SUFFIXES and table.has_features(path)
-    return Standardisation.kind if has_rows else Preprocessing.kind
+    if path.suffix.lower() in delimited.SUFFIXES and table.has_features(path):
+        return Standardisation.kind
+    return Tokens.kind if reading.has_texts(path) else Preprocessing.kind
 
 
 def _by_names(names: Iterable[str]) -> str | None:
-    """Text files often lie beside media, so they count only if there is none, even without a suffix."""
+    """Text files often lie beside media, so they count only if they far outnumber those."""
     counts, lead_of_texts = collections.Counter[str](), 0
     for name in names:
         counts.update(kind for kind, files in _MEDIA.items() if files.has_name(name))
         lead_of_texts += reading.TEXTS.has_name(name) - ("." not in name)
         if counts.total() == _ENOUGH:
-            break
-    return counts.most_common(1)[0][0] if counts else Tokens.kind if lead_of_texts > 0 else None
+            return counts.most_common(1)[0][0]
+    if lead_of_texts > _TEXTS_PER_STRAY * counts.total():
+        return Tokens.kind
+    return counts.most_common(1)[0][0] if counts else None

@@ -10,7 +10,7 @@ from fewshot_jax.data.kinds import kind_of
 from fewshot_jax.data.sampling import Fixed
 from fewshot_jax.data.text.texts import Texts
 from tests.data.samples import refused, write
-from tests.networks import TOPICS, sentences, tone
+from tests.networks import TOPICS, sentences, sound_file, tone
 
 TEXTS, LABELS = ['Où est "ma" carte,\nsvp; merci ?', "-50% für Sie"], ["perdu", "café"]
 READER = Texts(Tokens())
@@ -65,6 +65,7 @@ def test_stray_commas_and_quotes_lose_no_text(tmp_path, name, content):
     ("content", "cause"),
     [
         ("words,label\nhello,a", "no column headed `text`, only 'words', 'label'"),
+        ("about,kind\nhello,a\nwhy,question\nbye,b", "no column headed `text`"),
         ("text,kind\nhello,a", "no column headed `label`"),
         ("text,label\nhello,a\n ,b", "line 3 has no text"),
         ("text,label\nhello,a\nbye,", "line 3 has no label"),
@@ -74,7 +75,7 @@ def test_stray_commas_and_quotes_lose_no_text(tmp_path, name, content):
         ("text,text,label\nhello,bye,a", "two columns named 'text'"),
         (f"text,label\n{'a' * 100_001},b", "over 100,000 characters"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_faulty_table_is_named(tmp_path, content, cause):
     write(tmp_path, {"a.csv": content.encode()})
@@ -90,7 +91,10 @@ def test_a_faulty_table_is_named(tmp_path, content, cause):
         ([Path("a.txt")], "texts"),
         (["gone/a.jpg", "gone/b.jgp"], "images"),
         (np.zeros((2, 8, 8, 3)), "images"),
+        (["gone/a", "gone/b"], "images"),
         (["a.WAV"], "clips"),
+        ([sound_file(tone(1))], "clips"),
+        ([[tone(1), 8000]], "clips"),
         ([(tone(1), 8000)], "clips"),
         ([(0.5, 3), (0.2, 1)], "rows"),
     ],
@@ -100,8 +104,39 @@ def test_the_kind_of_inputs_in_memory(inputs, kind):
 
 
 def test_notes_beside_pictures_do_not_make_a_folder_one_of_texts(tmp_path):
-    write(tmp_path, {f"annotations/{n}.txt": b"0 0 1 1" for n in range(150)} | {"cat/1.jpg": b""})
+    write(tmp_path, {f"annotations/{n}.txt": b"0 0 1 1" for n in range(150)} | {"logo.png": b""})
+    assert kind_of(tmp_path) == "texts"
+    write(tmp_path, {f"cat/{n}.jpg": b"" for n in range(60)})
     assert kind_of(tmp_path) == "images"
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        ("a,b,label,comment\n1,2,x,fine", "rows"),
+        ("h,w,label\n1,2,text", "rows"),
+        ("review,stars,label\nfine,2,x", "texts"),
+        ("comment,label\nfine,x", "texts"),
+        ("path\na/1.wav", "clips"),
+        ("path,label,recording\n1.wav,a,", "clips"),
+    ],
+)
+def test_the_kind_of_a_table(tmp_path, content, kind):
+    assert kind_of(write(tmp_path, {"a.csv": content.encode()}) / "a.csv") == kind
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.tsv", b'text\tlabel\n"great\tpos\nonly 5"\tneg', ['"great', 'only 5"']),
+        ("a.txt", b"Question, where is it?\nSorry, it broke", ["Question, where is it?", "Sorry, it broke"]),
+        ("a.csv", b'Tickets\ntext\nhello\n""\nText\n\n', ["hello", "", "Text"]),
+        ("a.txt", "café".encode("cp1252"), ["café"]),
+        ("a.txt", "Très bien!".encode("cp1252"), ["Très bien!"]),
+    ],
+)
+def test_every_row_stays_a_row(tmp_path, name, content, texts):
+    assert READER.unlabelled(write(tmp_path, {name: content}) / name).texts == texts
 
 
 def test_a_dataset_depends_on_neither_form_nor_order_and_keeps_copies_out_of_its_test(tmp_path):

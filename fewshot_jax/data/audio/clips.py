@@ -25,7 +25,12 @@ _RATES = range(1000, 768_001)
 
 def is_sampled(item: Any) -> bool:
     """Whether it is a pair of samples and their rate, as `soundfile.read` gives."""
-    return isinstance(item, tuple) and len(item) == 2 and np.ndim(item[0]) > 0 and isinstance(item[1], Real)
+    return (
+        isinstance(item, tuple | list)
+        and len(item) == 2
+        and isinstance(item[1], Real)
+        and np.ndim(item[0]) > 0
+    )
 
 
 class Clips(Reader[LogMel]):
@@ -47,6 +52,8 @@ class Clips(Reader[LogMel]):
                 f"{name} is no clip: give a path, a file's bytes, or a pair of samples and their rate."
             )
         samples = np.asarray(clip[0])
+        if samples.dtype.kind != "f" and samples.dtype not in (np.uint8, np.int16, np.int32):
+            raise UserError(f"{name} has samples of type {samples.dtype}: give floats, int16 or int32.")
         scaled = samples / (2.0 ** (8 * samples.itemsize - 1) if samples.dtype.kind in "iu" else 1)
         # There are more samples than channels, whichever comes first.
         mixed = scaled.mean(axis=int(np.argmin(scaled.shape))) if scaled.ndim == 2 and scaled.size else scaled

@@ -1,5 +1,6 @@
 """The text and the cells of a table, as spreadsheets save it."""
 
+import codecs
 import contextlib
 import csv
 import io
@@ -20,7 +21,7 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 LABEL_HEADINGS = ("label", "labels", "class", "classname", "category")
 BETWEEN_LABELS = "|"  # In a cell that holds several.
 _DELIMITERS = ",;\t|"
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _MAX_TITLE_ROWS = 50
 _MAX_TITLE_CHARACTERS = 1_000_000
 
@@ -32,7 +33,8 @@ def read_text(table: Path) -> str:
 def decoded(content: bytes, name: str, wanted: str = "UTF-8") -> str:
     if not content:
         return ""
-    readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1)
+    is_wide = b"\0" in content or content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    readings = charset_normalizer.from_bytes(content, cp_isolation=_NARROW + _WIDE * is_wide, threshold=1)
     # Valid UTF-8 beyond ASCII is no accident, even where another reading looks more like a language.
     text = min(readings, key=lambda each: each.encoding != "utf_8" or not each.multi_byte_usage, default=None)
     if text is None or (text.encoding == "cp1252" and is_other_script(content, "cp1252")):
@@ -49,7 +51,9 @@ def rows(table: Path, text: str, delimiter: str, **dialect: Any) -> Iterator[tup
         for cells in reader:
             yield reader.line_num, [cell.strip() for cell in cells]
     except csv.Error as error:
-        raise UserError(f"{table} line {reader.line_num} is not CSV ({error}); check its quotes.") from error
+        raise UserError(
+            f"{table} line {reader.line_num} is not CSV ({error}); check its quotes and length."
+        ) from error
 
 
 def first_rows(table: Path, text: str) -> list[tuple[int, str, list[str]]]:

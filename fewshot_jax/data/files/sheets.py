@@ -1,13 +1,19 @@
 """A whole table with headings, from CSV or JSON Lines, whose cells may hold any text."""
 
+import contextlib
 import csv
+import io
+import itertools
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fewshot_jax.data.files import delimited
 from fewshot_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 _NO_DELIMITER = "\x1f"  # In a table of one column, commas are text.
 
@@ -26,20 +32,25 @@ class Sheet(NamedTuple):
             raise UserError(
                 f"{self.places[0].rpartition(' line')[0]} has two columns named {heading!r}; rename one."
             )
+        if len(set(headings).intersection(words)) > 1:
+            logger.info("The column %r is used, though another could serve in its place.", heading)
         return cells, self._replace(columns=self.columns[:at] + self.columns[at + 1 :])
 
 
-class NoColumn(UserError):
-    pass
+def headings_of(table: Path, headings: Sequence[str]) -> list[str]:
+    """The table's, which `read` would find when it looks for these."""
+    if table.suffix.lower() == ".jsonl":
+        return [key for _, record in itertools.islice(json_lines(table), 1) for key in record]
+    return _heading_row(table, delimited.read_text(table), headings)[2]
 
 
 def read(table: Path, headings: Sequence[str], name: str) -> Sheet:
     """The table, which must have one of the `headings`. A message asks for a column called `name`."""
     is_json = table.suffix.lower() == ".jsonl"
     header, rows = _from_json(table) if is_json else _from_delimited(table, headings)
-    if set(headings).isdisjoint(map(delimited.word, header)):
+    if not _has_any(header, headings):
         found = f", only {', '.join(repr(each[:30]) for each in header[:8])}" * bool(header)
-        raise NoColumn(f"{table} has no column headed `{name}`{found}: add that heading.")
+        raise UserError(f"{table} has no column headed `{name}`{found}: add that heading.")
     if not rows:
         raise UserError(f"{table} has headings but no rows.")
     filled = ((cells + [""] * len(header))[: len(header)] for cells in rows.values())
@@ -51,7 +62,7 @@ def read(table: Path, headings: Sequence[str], name: str) -> Sheet:
 
 def json_lines(table: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each line's number and object."""
-    for number, line in enumerate(delimited.read_text(table).split("\n"), 1):
+    for number, line in enumerate(io.StringIO(delimited.read_text(table), newline=None), 1):
         if line.strip():
             try:
                 yield number, {**json.loads(line, strict=False)}
@@ -76,28 +87,50 @@ def _cell(value: Any) -> str:
 
 
 def _from_delimited(table: Path, headings: Sequence[str]) -> tuple[list[str], dict[int, list[str]]]:
-    """Without a row that has one of the headings, it gives only the first row."""
-    starts = delimited.first_rows(table, text := delimited.read_text(table))
-    starts.sort(key=lambda start: (start[0], -len(start[2])))
-    wanted = (start for start in starts if not set(headings).isdisjoint(map(delimited.word, start[2])))
-    if (start := next(wanted, None)) is None:
-        return starts[0][2] if starts else [], {}
-    first, delimiter, header = start
-    delimiter = delimiter if header[1:] else _NO_DELIMITER
-    try:
-        rows = list(delimited.rows(table, text, delimiter, strict=True))
-    except UserError:
-        if delimiter not in ("\t", _NO_DELIMITER):
-            raise
-        rows = list(delimited.rows(table, text, delimiter, quoting=csv.QUOTE_NONE))  # Its quotes are text.
-    kept = {
-        line: cells
-        for line, cells in rows
-        if line > first and any(cells) and (cells != header or not header[1:])
-    }
+    """Without a row of such headings, it gives only the first row."""
+    first, delimiter, header = _heading_row(table, text := delimited.read_text(table), headings)
+    if not _has_any(header, headings):
+        return header, {}
+    rows = _rows(table, text, delimiter if header[1:] else _NO_DELIMITER, first, len(header))
+    # In one column, an empty cell is a row, and so is a text that spells the heading.
+    kept = {line: cells for line, cells in rows if (any(cells) and cells != header if header[1:] else cells)}
     for line, cells in kept.items():
         if any(cells[len(header) :]):
             raise UserError(
                 f"{table} line {line} has too many cells; quote values that contain {delimiter!r}."
             )
     return header, kept
+
+
+def _heading_row(table: Path, text: str, headings: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The line, delimiter and cells of the first row with one of the headings and only titles above it."""
+    starts = [start for start in delimited.first_rows(table, text) if any(start[2])]
+    starts.sort(key=lambda start: (start[0], -len(start[2])))
+    for line, delimiter, cells in (start for start in starts if _has_any(start[2], headings)):
+        above = [sum(map(bool, each)) for at, used, each in starts if used == delimiter and at < line]
+        below = [len(each) for at, used, each in starts if used == delimiter and at > line]
+        is_widest = max(above, default=0) < len(cells) <= max(below, default=0)
+        if not above or is_widest or (max(above) == len(cells) == 1 and _has_any(cells, headings[:1])):
+            return line, delimiter, cells
+    return starts[0] if starts else (0, ",", [])
+
+
+def _rows(table: Path, text: str, delimiter: str, first: int, width: int) -> list[tuple[int, list[str]]]:
+    """Those after line `first`. Without commas to protect, a file often has quotes that are only text."""
+
+    def parsed(**dialect: Any) -> list[tuple[int, list[str]]]:
+        return [row for row in delimited.rows(table, text, delimiter, **dialect) if row[0] > first]
+
+    if delimiter not in ("\t", _NO_DELIMITER):
+        return parsed(strict=True)
+    lines = parsed(quoting=csv.QUOTE_NONE)
+    is_regular = width > 1 and all(len(cells) == width for _, cells in lines if any(cells))
+    with contextlib.suppress(UserError):
+        if len(quoted := parsed(strict=True)) == len(lines) or not is_regular:
+            return quoted
+    logger.info("The quotes in %s do not pair up, so they are read as text, and each line as a row.", table)
+    return lines
+
+
+def _has_any(cells: Sequence[str], headings: Sequence[str]) -> bool:
+    return not set(headings).isdisjoint(map(delimited.word, cells))

@@ -65,6 +65,10 @@ def lists_files(table: Path, kind: FileKind) -> bool:
         if kind.has_name(row.path):
             return True
         return kind.has_name(found := _Locator(table, kind)(row)) or kind.has_header(Path(found))
+    except _NoLabels:
+        with contextlib.suppress(UserError):
+            return kind.has_name(sheets.read(table, _HEADINGS["path"], "path").take(_HEADINGS["path"])[0][0])
+        return False
     except UserError, StopIteration:
         return False
 
@@ -162,7 +166,7 @@ def _marked_classes(where: str, shape: _Shape, cells: list[str], several: bool) 
 
 def _row(where: str, values: dict[str, str], several: bool) -> _Row:
     for name, value in ({"path": "", "label": ""} | values).items():
-        if not value and not (several and name == "label" and name in values):
+        if not value and name != "recording" and not (several and name == "label" and name in values):
             raise UserError(f"{where} has no {name}; fill it in or delete the row.")
         if "\n" in value:
             raise UserError(f"{where} has a line break in its {name}; remove it, or close the quote.")

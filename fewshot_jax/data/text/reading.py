@@ -1,6 +1,5 @@
 """Finds texts in tables and folders."""
 
-import itertools
 import logging
 import re
 import unicodedata
@@ -18,10 +17,8 @@ logger = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 100_000
 # In order of preference, as `delimited.word` gives them.
-HEADINGS = (
-    *("text", "texts", "sentence", "utterance", "message", "review", "reviewtext", "tweet", "comment"),
-    *("question", "query", "body", "content", "document"),
-)
+SURE_HEADINGS = ("text", "texts", "sentence", "utterance", "message", "review", "reviewtext", "tweet")
+HEADINGS = (*SURE_HEADINGS, "comment", "question", "query", "body", "content", "document")
 _LABEL_HEADINGS = (*delimited.LABEL_HEADINGS, "intent", "sentiment", "topic", "target")
 _LABEL_NAME_HEADINGS = ("labeltext", "labelname")  # Beside a column of numbers, these say what they mean.
 
@@ -49,26 +46,21 @@ def clean(text: str, name: str) -> str:
     return text
 
 
-def has_texts(table: Path) -> bool:
+def has_texts(table: Path, headings: Sequence[str] = HEADINGS) -> bool:
     """Whether one of its columns is headed as texts are."""
-    if table.suffix.lower() == ".jsonl":
-        rows = [list(record) for _, record in itertools.islice(sheets.json_lines(table), 1)]
-    else:
-        rows = [cells for _, _, cells in delimited.first_rows(table, delimited.read_text(table))]
-    return any(delimited.word(cell) in HEADINGS for cells in rows for cell in cells)
+    found = sheets.headings_of(table, HEADINGS)
+    is_prose = table.suffix.lower() == ".txt" and any(re.search(r"\s\S+\s|[?!.]$", each) for each in found)
+    return not is_prose and any(delimited.word(each) in headings for each in found)
 
 
 def passages(table: Path) -> tuple[list[Passage], sheets.Sheet]:
     """A table's texts in order, and its other columns. In a .txt file without headings, each line is one."""
-    if table.suffix.lower() == ".txt":
-        lines = [
-            each
-            for each in enumerate(re.split(r"\r\n?|\n", delimited.read_text(table)), 1)
-            if each[1].strip()
-        ]
-        if lines and not any(delimited.word(cell) in HEADINGS for cell in re.split(r"[\t,;|]", lines[0][1])):
+    if table.suffix.lower() == ".txt" and not has_texts(table):
+        lines = enumerate(re.split(r"\r\n?|\n", delimited.read_text(table)), 1)
+        if found := [
+            Passage(line.strip(), f"{table} line {number}") for number, line in lines if line.strip()
+        ]:
             logger.info("Each line of %s is a text.", table)
-            found = [Passage(line.strip(), f"{table} line {number}") for number, line in lines]
             return found, sheets.Sheet([each.where for each in found], [])
     texts, rest = sheets.read(table, HEADINGS, "text").take(HEADINGS)
     return list(map(Passage, map(delimited.unmarked, texts), rest.places, strict=True)), rest

@@ -22,7 +22,8 @@ _PREVIEW_CHARACTERS = 600
 def text_column(frame: Any) -> Any:
     """A data frame's column of texts, if one is headed so."""
     words = {delimited.word(str(heading)): heading for heading in getattr(frame, "columns", ())}
-    return next((frame[words[each]] for each in reading.HEADINGS if each in words), None)
+    found = (frame[words[each]] for each in reading.HEADINGS if each in words)
+    return next((column for column in found if np.asarray(column).dtype.kind not in "biuf"), None)
 
 
 class Texts(Reader[Tokens]):
