@@ -37,6 +37,11 @@ def test_a_file_that_was_cut_short_is_named(form, subtype, share):
         reading.decode(content[: int(share * len(content))], "clip")
 
 
+def test_an_ogg_stream_that_ends_with_a_whole_page_is_read():
+    content = sound_file(tone(2, seconds=6), form="OGG", subtype="OPUS")
+    assert len(reading.decode(content[: content.rindex(b"OggS")], "")) > 4 * 16_000
+
+
 def test_a_wav_file_that_was_written_to_a_pipe_is_whole():
     content = sound_file(tone(2))
     streamed = content[:4] + b"\xff" * 4 + content[8:40] + b"\xff" * 4 + content[44:]

@@ -23,7 +23,7 @@ _SILENCE = 1e-4  # Of full scale. The dither of 16 bits stays below it.
 _BLOCK = 2**16
 # libsndfile reads what there is of a file that was cut short, and only notes that in its log.
 _CHUNK_SIZE = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
-_NO_LAST_PAGE = re.compile(r"lacks an end-of-stream|ended unexpectedly")
+_HALF_A_PAGE = re.compile(r"lacks an end-of-stream.*\n.*Junk after")  # A recorder may just omit the end mark.
 _STREAMED_BYTES = 0x7F000000  # A program that writes to a pipe leaves a size this large in the header.
 _MP3_SLACK = 0.9  # Without a header, an MP3's length is only estimated.
 _ESC_NAME = re.compile(r"(?:^|/)\d-(\d+)-[A-Z]-(\d+)\.\w+$")  # FOLD-RECORDING-TAKE-CLASS
@@ -73,7 +73,7 @@ def _is_cut_short(file: soundfile.SoundFile, content: bytes, frames: int) -> boo
         return int(sizes[2]) + 1 < int(sizes[1]) < _STREAMED_BYTES
     if file.format == "MP3":
         return bool(re.search(rb"Xing|Info", content[: 2**20])) and frames < _MP3_SLACK * file.frames
-    return bool(_NO_LAST_PAGE.search(file.extra_info))
+    return bool(_HALF_A_PAGE.search(file.extra_info))
 
 
 def _has_header(file: Path | IO[bytes]) -> bool:
