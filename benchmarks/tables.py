@@ -10,6 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from benchmarks import reference, report
+from benchmarks.text import table as text_table
 from experiments.paper.design import FC100, MINI, published
 from experiments.report import MISSING, table
 
@@ -28,7 +29,9 @@ _NAMES = {
     "signs": "Traffic signs (GTSRB, 32 px)",
     "tiles": "Magnetic tiles",
     "tiles-good-or-not": "The same, as good or defective",
-}
+    "esc50": "ESC-50",
+    "fsdd": "Spoken digits",
+} | text_table.NAMES
 _SHOTS = {"1": "1", "5": "5", "1-10": "uneven"}
 _HEADS = {
     "Prototypes": "`prototype`, nearest centroid",
@@ -140,6 +143,21 @@ _PLAIN = {
             "Peak MiB": "{peak_mib:.0f}",
         },
     ),
+    ("speed.md", "memory"): ("labelling-memory", {"Images": "{queries:,}", "Peak MiB": "{peak_mib:.0f}"}),
+    ("speed.md", "texts"): (
+        "text-speed",
+        {
+            "Dataset": "{name}",
+            "Texts in a call": "{texts}",
+            "Ours": "{fewshot}",
+            "Theirs": "{peer}",
+            "Largest difference in a feature": "{difference}",
+        },
+    ),
+    ("results.md", "whisper"): (
+        "audio-whisper",
+        {"Dataset": "{name}", "Shots": "{test_shots}", "Accuracy, %": _ACCURACY, "ECE": "{ece:.3f}"},
+    ),
     ("speed.md", "relatives"): (
         "relatives",
         {
@@ -166,6 +184,7 @@ def pages() -> dict[Path, str]:
             "default": _default(),
             "confidence": _confidence(),
             "safeguards": _safeguards(),
+            "setfit": text_table.beside_setfit(),
             "cifar": _cifar(),
             "recipe": _recipe(),
             "candidates": _candidates(),

@@ -33,7 +33,7 @@ _FORMS: dict[str, dict[str, Any]] = {
 def measure(draw: draws.Draw, model: Model, **options: Any) -> tuple[Row, FewShotClassifier]:
     """Fitting starts from the loaded model, and embeds its examples anew."""
     classifier, start = (
-        FewShotClassifier(model, cache=False, **{"method": "auto"} | options),
+        FewShotClassifier(model, cache=False, method="auto", **options),
         time.perf_counter(),
     )
     classifier.fit(*draw.examples)

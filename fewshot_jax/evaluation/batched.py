@@ -66,10 +66,12 @@ class Batched:
         groups = collections.defaultdict(list)
         for row, one in enumerate(inputs):
             groups[bucket(len(one)) if are_sequences else len(one)].append(row)
-        found = {}
+        found: dict[int, Any] = {}
         for length, rows in groups.items():
             leaves, tree = jax.tree.flatten(self(stacked([inputs[row] for row in rows], length), most=most))
-            found |= dict(zip(rows, map(tree.unflatten, zip(*leaves, strict=True)), strict=True))
+            found |= dict(
+                zip(rows, (jax.tree.unflatten(tree, own) for own in zip(*leaves, strict=True)), strict=True)
+            )
         return [found[row] for row in range(len(inputs))]
 
     def program(self, example: np.ndarray) -> jax.stages.Lowered:

@@ -222,5 +222,5 @@ def _embedded_like(embedding: Embedding, variables: Variables, episodes: Episode
 def _batch_size(parallel: Parallel, take: Take, rows: Task, most: int) -> int:
     """How many of these tasks go into one call."""
     examples = rows.support.targets.shape[1] + rows.query.targets.shape[1]
-    fitting = _MOST_INPUT_BYTES // (examples * take(rows.support.inputs[0, :1]).nbytes)
+    fitting = _MOST_INPUT_BYTES // (examples * take(np.ravel(rows.support.inputs)[:1]).nbytes)
     return parallel.devices * max(1, min(most, fitting))

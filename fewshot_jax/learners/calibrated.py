@@ -46,6 +46,9 @@ class TemperaturePrior:
 # Fitted to validation classes by benchmarks/choose_default.py, on DINOv2-small and ResNet-18.
 TRANSFORMER_PRIOR = TemperaturePrior(10.3, 0.21, 0.25, 0.75)
 CONVOLUTIONAL_PRIOR = TemperaturePrior(9.9, 0.27, 0.25, 0.5)
+WHISPER_PRIOR = dataclasses.replace(
+    TRANSFORMER_PRIOR, gap=22.5
+)  # On ESC-50's validation and training classes.
 # A trained scale needs no gap, but may be far off on other images than the training ones.
 _TRAINED = TemperaturePrior(0, 0, 1.0, 0.5)
 

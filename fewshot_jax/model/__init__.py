@@ -22,13 +22,14 @@ from fewshot_jax.data.loading import encoding_from_record
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learner import Learner, Variables
 from fewshot_jax.learners import Composed
-from fewshot_jax.learners.calibrated import CONVOLUTIONAL_PRIOR, TRANSFORMER_PRIOR, Calibrated
+from fewshot_jax.learners.calibrated import CONVOLUTIONAL_PRIOR, TRANSFORMER_PRIOR, WHISPER_PRIOR, Calibrated
 from fewshot_jax.methods import adapters
 from fewshot_jax.nets import Backbone, hub, precision
 from fewshot_jax.nets.hub.network import Pretrained
 from fewshot_jax.nets.norm import STATISTICS
 from fewshot_jax.nets.transformer import Transformer
 from fewshot_jax.nets.weights import select
+from fewshot_jax.nets.whisper import Whisper
 from fewshot_jax.runtime import user_code
 from fewshot_jax.targets import Classes, Target
 from fewshot_jax.targets.base import require_kind
@@ -267,8 +268,9 @@ class Model:
         require_kind(self.target, Calibrated.targets, "Calibration")
         if self.method is None and tester.predictor_name == self.learner.predictor_name:
             return Calibrated(tester)
-        prior = TRANSFORMER_PRIOR if self.is_transformer else CONVOLUTIONAL_PRIOR
-        return Calibrated(tester, prior)
+        if self.network and isinstance(self.network.architecture, Whisper):
+            return Calibrated(tester, WHISPER_PRIOR)
+        return Calibrated(tester, TRANSFORMER_PRIOR if self.is_transformer else CONVOLUTIONAL_PRIOR)
 
     def __repr__(self) -> str:
         return f"Model({self.method_name}, {os.fspath(self.path)!r}, step {self.step:,})"

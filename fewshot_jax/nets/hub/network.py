@@ -16,7 +16,7 @@ from fewshot_jax.nets.vit import ViT
 from fewshot_jax.nets.whisper import Whisper
 
 _VIEWED = (ViT, SentenceEncoder)
-_FAMILIES = {each.__name__: each for each in (ViT, ResNet, SentenceEncoder, Whisper)}
+_FAMILIES: dict[str, Any] = {each.__name__: each for each in (ViT, ResNet, SentenceEncoder, Whisper)}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -51,7 +51,7 @@ _E5 = re.compile(r"(^|[/_-])e5-(small|base|large)[^/]*/?$")  # Only their model 
 def encoder(name: str, config: Json) -> Layout:
     names, first = FAMILIES[kind := config["model_type"]]
     require_options(config, kind, position_embedding_type="absolute", is_decoder=False)
-    config = {ours: config.get(theirs) for ours, theirs in _DISTILLED_KEYS.items() if theirs in config} | {
+    config = {ours: config[theirs] for ours, theirs in _DISTILLED_KEYS.items() if theirs in config} | {
         **config
     }
     modules = {
