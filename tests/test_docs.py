@@ -11,14 +11,23 @@ from PIL import Image
 from benchmarks import tables
 from data_prep.prepare import prepare
 from experiments.config_file import load_config
-from fewshot_jax import runtime, train
+from fewshot_jax import data, runtime, train
 from fewshot_jax.classifier import choice, patches
 from fewshot_jax.config.build import build_backbone
 from fewshot_jax.data import load_dataset
 from tests.data.samples import class_files, labels, write
 from tests.data_prep.test_prepare import small
 from tests.experiments.test_configs import config
-from tests.networks import sound_file, swatch, swatches, tiny_dinov2, tiny_encoder, tiny_whisper, tone
+from tests.networks import (
+    sentences,
+    sound_file,
+    swatch,
+    swatches,
+    tiny_dinov2,
+    tiny_encoder,
+    tiny_whisper,
+    tone,
+)
 from tests.toys import KEY, flat
 
 ROOT = Path(__file__).parents[1]
@@ -90,7 +99,8 @@ def test_the_classifier_fits_and_saves(run, tmp_path, monkeypatch):
 def test_texts_and_clips_are_labelled(run, tmp_path, monkeypatch):
     monkeypatch.setitem(choice.DEFAULTS, "texts", tiny_encoder(tmp_path / "encoder"))
     monkeypatch.setitem(choice.DEFAULTS, "clips", tiny_whisper(tmp_path / "whisper"))
-    assert run("text.md")["classifier"].n_examples_ > 1
+    monkeypatch.setattr(data, "intents", lambda: sentences(["ash", "bay"], 10))  # The real ones take minutes.
+    assert run("text.md")["classifier"].predict(["bay0 bay1 bay2 bay3 bay0 bay1"]) == ["bay"]
     write(
         tmp_path,
         {

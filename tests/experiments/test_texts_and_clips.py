@@ -129,17 +129,17 @@ def test_tuning_learns_which_words_matter_and_judges_by_examples_that_it_has_not
     def noisy(count, seed):
         """One word tells the class, among many that do not."""
         random, labels = np.random.default_rng(seed), np.repeat([0, 1], count)
-        noise = random.choice([word for topic in list(TOPICS)[2:] for word in TOPICS[topic]], (2 * count, 8))
+        noise = random.choice([word for topic in list(TOPICS)[2:] for word in TOPICS[topic]], (2 * count, 20))
         return [" ".join([["ash0", "bay0"][y], *x]) for x, y in zip(noise, labels, strict=True)], labels
 
     monkeypatch.setattr(steps, "_PASSES", 12)  # A random encoder has further to go.
-    (texts, labels), test = noisy(8, 0), noisy(50, 1)
+    (texts, labels), test = noisy(12, 0), noisy(50, 1)
     frozen, tuned = (
         FewShotClassifier(encoder, tune=tune, precision="float32").fit(texts, labels)
         for tune in (False, True)
     )
     assert tuned.score(*test) > frozen.score(*test) + 0.1
-    assert (tuned.folds_, len(tuned.held_out_hits_)) == (2, 16)
+    assert (tuned.folds_, len(tuned.held_out_hits_)) == (2, 24)
 
     tuned.save(tmp_path / "saved")
     loaded = FewShotClassifier.load(tmp_path / "saved")
@@ -147,6 +147,6 @@ def test_tuning_learns_which_words_matter_and_judges_by_examples_that_it_has_not
     assert len(loaded.partial_fit(*noisy(2, 2)).held_out_hits_) == 4
     assert loaded.novelty_threshold_ == tuned.novelty_threshold_
 
-    meaningless = clone(tuned).fit(texts, np.arange(16) % 2)
+    meaningless = clone(tuned).fit(texts, np.arange(24) % 2)
     assert meaningless.held_out_hits_.mean() < 0.75
     assert meaningless.predict_proba(test[0]).max(axis=1).mean() < 0.7

@@ -15,6 +15,7 @@ from fewshot_jax.nets.hub.layouts import Tensors
 from fewshot_jax.runtime.paths import user_path
 
 WEIGHTS = "model.safetensors"
+_PATIENCE = 60  # Seconds for the Hub's first answer.
 # OWNER/MODEL[@REVISION]. A mistyped workdir is not sent to the Hub.
 _HUB_NAME = re.compile(r"(?!runs/)(\w[\w.-]*/[\w.-]+)(?:@(.+))?")
 
@@ -80,7 +81,7 @@ def path_of(name: str, file: str) -> Path:
             raise absent
         # Unlike a download, this does not wait and try again when there is no network.
         with contextlib.suppress(errors.RemoteEntryNotFoundError):  # The download notes that in the cache.
-            hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision))
+            hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision), timeout=_PATIENCE)
         return Path(hub.hf_hub_download(repository, file, revision=revision))
     except errors.GatedRepoError as error:
         raise UserError(
