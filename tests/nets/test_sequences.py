@@ -1,5 +1,7 @@
 import json
+from pathlib import Path
 
+import huggingface_hub
 import jax
 import numpy as np
 import pytest
@@ -117,10 +119,13 @@ def test_buckets_are_few_and_waste_little():
         "distilbert/distilbert-base-uncased",
     ],
 )
-def test_published_encoders_give_the_features_of_sentence_transformers(name):
-    peer = pytest.importorskip("sentence_transformers").SentenceTransformer(name)
+def test_published_encoders_give_the_features_of_sentence_transformers(name, tmp_path):
+    if not isinstance(weights := huggingface_hub.try_to_load_from_cache(name, "model.safetensors"), str):
+        pytest.skip(f"{name} has not been downloaded.")
+    (folder := tmp_path / Path(name).name).symlink_to(Path(weights).parent)
+    peer = pytest.importorskip("sentence_transformers").SentenceTransformer(str(folder))
     model, texts = (
-        Model.load(name),
+        Model.load(folder),
         ["Où est ma carte ?", "我的卡丢了 🙁", "The parcel came late,\nand wet. " * 6],
     )
     expected = peer.encode(["query: " * ("e5" in name) + each for each in texts])
