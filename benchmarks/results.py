@@ -15,10 +15,9 @@ def report(name: str, rows: list[dict[str, Any]]) -> None:
     write_csv(_path(name), list(rows[0]), (row.values() for row in rows))
 
 
-def reported(name: str) -> list[dict[str, Any]]:
-    """The rows that `report` wrote, as text, if there are any."""
-    lines = _path(name).read_text(encoding="utf-8-sig").splitlines() if _path(name).exists() else []
-    return list(csv.DictReader(lines))
+def reported(name: str) -> list[dict[str, str]]:
+    """The rows of `results/NAME.csv`, as text."""
+    return list(csv.DictReader(_path(name).read_text(encoding="utf-8").splitlines()))
 
 
 def _path(name: str) -> Path:

@@ -1,6 +1,5 @@
 """Writes the docs' marked tables and learning curves from results/: python -m benchmarks.tables"""
 
-import csv
 import json
 import re
 import statistics
@@ -10,6 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from benchmarks import reference, report
+from benchmarks.results import reported
 from benchmarks.text import table as text_table
 from experiments.paper.design import FC100, MINI, published
 from experiments.report import MISSING, table
@@ -176,7 +176,7 @@ def pages() -> dict[Path, str]:
     """Each page's text, with its tables up to date."""
     tables = {
         "configuration.md": {"keys": reference.keys()},
-        "methods.md": {"methods": reference.methods({row["method"]: row for row in _read("published")})},
+        "methods.md": {"methods": reference.methods({row["method"]: row for row in reported("published")})},
         "api.md": {"api": reference.api()},
         "results.md": {
             "test": _test(),
@@ -196,7 +196,7 @@ def pages() -> dict[Path, str]:
         },
     }
     for (name, mark), (files, columns) in _PLAIN.items():
-        rows = (row for file in files.split() for row in _read(file))
+        rows = (row for file in files.split() for row in reported(file))
         rows = (row | {"name": _NAMES.get(row.get("dataset", ""), "")} for row in rows)
         lines = ([form.format(**_with_numbers(row)) for form in columns.values()] for row in rows)
         tables[name][mark] = table(list(columns), lines)
@@ -207,10 +207,6 @@ def pages() -> dict[Path, str]:
             text = report.with_table(text, mark, markdown)
         texts[page] = text
     return texts
-
-
-def _read(name: str) -> list[Row]:
-    return list(csv.DictReader((ROOT / "results" / f"{name}.csv").read_text(encoding="utf-8").splitlines()))
 
 
 def _with_numbers(row: Row) -> dict[str, Any]:
@@ -228,7 +224,7 @@ def _gain(row: Row, name: str) -> str:
 
 
 def _cifar() -> str:
-    rows = _read("cifar_fs")
+    rows = reported("cifar_fs")
     named = zip(("ProtoNet, 6,000 steps at 16 ways", "The recipe below"), rows[::2], rows[1::2], strict=True)
     return table(
         ["", "1 shot", "5 shots"], ([name, _accuracy(one), _accuracy(five)] for name, one, five in named)
@@ -237,7 +233,7 @@ def _cifar() -> str:
 
 def _step() -> str:
     cells: dict[tuple[str, str], list[Row]] = {}
-    for row in (row for row in _read("step-on-recipe") if row["split"] == "test"):
+    for row in (row for row in reported("step-on-recipe") if row["split"] == "test"):
         cells.setdefault((_NAMES[row["dataset"]], row["shots"]), []).append(row)
     lines = (
         [*cell, _accuracy(protonet), _accuracy(ours), _gain(ours, "lead"), _gain(ours, "step")]
@@ -247,7 +243,7 @@ def _step() -> str:
 
 
 def _forms() -> str:
-    rows = {row["run"]: row for row in _read("step-on-recipe") if not row["run"].endswith("-long")}
+    rows = {row["run"]: row for row in reported("step-on-recipe") if not row["run"].endswith("-long")}
     lines = (
         [f"`{run}`", _accuracy(row), _gain(row, "step") * (row["steps"] != "0")] for run, row in rows.items()
     )
@@ -255,7 +251,7 @@ def _forms() -> str:
 
 
 def _test() -> str:
-    rows = _read("predict-test-dinov2-small")
+    rows = reported("predict-test-dinov2-small")
     lines = (
         [
             *(_NAMES[ours["dataset"]], _SHOTS[ours["shots"]], f"{float(centroid['accuracy']):.1f}"),
@@ -269,7 +265,7 @@ def _test() -> str:
 
 def _default() -> str:
     cells: dict[tuple[str, str], dict[str, Row]] = {}
-    for row in _read("labelling-accuracy"):
+    for row in reported("labelling-accuracy"):
         cells.setdefault((_NAMES[row["dataset"]], row["shots"]), {})[row["form"]] = row
     shown, lines, figures = ("default", "siglip", "siglip-names"), [], []
     for cell, rows in cells.items():
@@ -283,7 +279,7 @@ def _default() -> str:
 
 
 def _validation() -> str:
-    rows = _read("predict-val-dinov2-small")
+    rows = reported("predict-val-dinov2-small")
 
     def mean(head: str, shots: str) -> str:
         found = (row for row in rows if row["head"].startswith(head) and row["shots"] == shots)
@@ -295,14 +291,14 @@ def _validation() -> str:
 
 def _confidence() -> str:
     cells: dict[str, dict[str, str]] = {}
-    for row in _read("predict-confidence-dinov2-small"):
+    for row in reported("predict-confidence-dinov2-small"):
         pair = f"{float(row['confidence']):.0f} / {float(row['accuracy']):.0f}"
         cells.setdefault(_NAMES.get(row["dataset"], row["dataset"]), {})[f"{row['shots']} shots"] = pair
     return table(["", *next(iter(cells.values()))], ([name, *row.values()] for name, row in cells.items()))
 
 
 def _safeguards() -> str:
-    rows = _read("predict-safeguards-dinov2-small")
+    rows = reported("predict-safeguards-dinov2-small")
     lines = {
         "Mislabelled examples detected": ["wrong_label_named"],
         "Rightly labelled examples flagged": ["right_label_named"],
@@ -325,7 +321,7 @@ def _beside_the_paper() -> str:
         found = (_accuracy(row) for row in rows if tuple(row[column] for column in columns) == wanted)
         return next(found, MISSING)
 
-    sides = (_read("paper"), published())
+    sides = (reported("paper"), published())
     lines = (
         [label, *(cell(rows, *key, dataset) for dataset in (MINI, FC100) for rows in sides)]
         for label, key in _PAPER_ROWS.items()
@@ -334,14 +330,14 @@ def _beside_the_paper() -> str:
 
 
 def _recipe() -> str:
-    ours = [_accuracy(row) for row in _read("recipe-test")]
-    [theirs] = (row for row in _read("published") if row["method"] == "meta_qda")
+    ours = [_accuracy(row) for row in reported("recipe-test")]
+    [theirs] = (row for row in reported("published") if row["method"] == "meta_qda")
     rows = [["The recipe", *ours], ["MetaQDA, published", theirs["one_shot"], theirs["five_shot"]]]
     return table(["", "1 shot", "5 shots"], rows)
 
 
 def _candidates() -> str:
-    rows = _read("recipe")
+    rows = reported("recipe")
     lines = (
         [f"`{one['run']}`", f"{int(one['train_steps']):,}", _accuracy(one), _accuracy(five)]
         for one, five in zip(rows[::2], rows[1::2], strict=True)

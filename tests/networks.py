@@ -12,6 +12,7 @@ import tokenizers
 from tests.data.samples import encode
 
 WIDTH = 16
+SIZES = {"hidden_size": WIDTH, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 
 def tiny_dinov2(folder, seed=0):
@@ -47,10 +48,9 @@ def tiny_dinov2(folder, seed=0):
 def tiny_siglip(folder):
     transformers = pytest.importorskip("transformers")
     transformers.set_seed(0)
-    sizes = {"hidden_size": WIDTH, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     text = {"vocab_size": 8, "max_position_embeddings": 8, "bos_token_id": 0, "eos_token_id": 1}
     config = transformers.SiglipConfig(
-        vision_config=sizes | {"image_size": 28, "patch_size": 14}, text_config=sizes | text
+        vision_config=SIZES | {"image_size": 28, "patch_size": 14}, text_config=SIZES | text
     )
     transformers.SiglipModel(config).save_pretrained(folder)
     transformers.SiglipImageProcessorPil(size={"height": 28, "width": 28}).save_pretrained(folder)
@@ -115,7 +115,7 @@ def tiny_encoder(folder, family="Bert", pooling=None):
         *TOPICS,
         *np.ravel(list(TOPICS.values())).tolist(),
     ]
-    sizes = {"hidden_size": WIDTH, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes = SIZES
     if family == "DistilBert":
         sizes = {"dim": WIDTH, "hidden_dim": 32, "n_layers": 2, "n_heads": 2}
     config = getattr(transformers, f"{family}Config")(

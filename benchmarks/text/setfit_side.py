@@ -3,6 +3,7 @@
 python -m benchmarks.text.setfit_side DATA    # adds the draws that results/text-setfit.csv lacks
 """
 
+import contextlib
 import sys
 import tempfile
 import time
@@ -32,7 +33,9 @@ def measure(draw: draws.Draw) -> dict[str, Any]:
 
 
 def main(data: str) -> None:
-    rows = reported("text-setfit")
+    rows: list[dict[str, Any]] = []
+    with contextlib.suppress(FileNotFoundError):
+        rows += reported("text-setfit")
     done = {(row["dataset"], int(row["draw"])) for row in rows}
     for draw in draws.against_setfit(Path(data)):
         if (draw.dataset, draw.seed) not in done:

@@ -83,8 +83,8 @@ class Inspector(Embeds):
         inspector = self if encoding == self.encoding else dataclasses.replace(self, encoding=encoding)
         samples, judged, seen = list[np.ndarray](), dict[int, np.ndarray](), set[bytes]()
         for each in inspector.embedder.each(items, "Examples", use_cache=False):
-            if each.digest not in seen:  # A copy would vouch for it.
-                seen.add(each.digest)
+            if (digest := each.digest) not in seen:  # A copy would vouch for it.
+                seen.add(digest)
                 maps = each.value
                 if len(samples) % -(-len(items) // _MOST_JUDGED) == 0:
                     judged[len(samples)] = maps

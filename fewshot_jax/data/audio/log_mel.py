@@ -4,7 +4,6 @@ import dataclasses
 import functools
 
 import numpy as np
-import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fewshot_jax.data.audio.reading import RATE
@@ -46,7 +45,7 @@ class LogMel(Encoding):
         frames = sliding_window_view(padded, self.window)[:: self.hop][:-1]
         hann, filters = np.float32(np.hanning(self.window + 1)[:-1]), _mel_filters(self.bands, self.window)
         parts = np.split(frames, range(_FRAMES_AT_ONCE, len(frames), _FRAMES_AT_ONCE))
-        power = np.concatenate([np.square(np.abs(scipy.fft.rfft(part * hann))) @ filters for part in parts])
+        power = np.concatenate([np.square(np.abs(np.fft.rfft(part * hann))) @ filters for part in parts])
         return np.log10(power.clip(_FLOOR) / _FLOOR, dtype=np.float32) + _LOG_FLOOR_STORED
 
 
@@ -56,7 +55,7 @@ def _mel_filters(bands: int, window: int) -> np.ndarray:
     step = np.log(6.4) / 27
     mels = np.linspace(0, 15 + np.log(RATE / 2 / 1000) / step, bands + 2)
     edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(step * (mels - 15)))
-    frequencies = scipy.fft.rfftfreq(window, 1 / RATE)
+    frequencies = np.fft.rfftfreq(window, 1 / RATE)
     corners = sliding_window_view(edges, 3)
     triangles = [np.interp(frequencies, each, [0, 2 / (each[2] - each[0]), 0]) for each in corners]
     return np.array(triangles, np.float32).T
