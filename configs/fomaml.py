@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from fewshot_jax.config import MAML_PAPER, base_config
+from fewshot_jax.config import ESC50_STEPS, MAML_PAPER, base_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
@@ -11,6 +11,6 @@ def get_config(preset: str = "") -> ConfigDict:
         preset,
         default={"method.steps": 2, "method.rate": 0.2},
         paper={**MAML_PAPER, "method.test_steps": 10},
-        esc50={"method.steps": 8, "method.rate": 0.4},
+        esc50=ESC50_STEPS,
         sinusoid={"method.steps": 1},
     )

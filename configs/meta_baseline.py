@@ -1,7 +1,8 @@
 """Meta-Baseline: a classifier of all training classes goes on as a cosine ProtoNet.
 
 `:cifar` is the second run of the strongest conv4 recipe. The first is `simple_shot.py:cifar`, with
-`--workdir=runs/cifar-classes`. `:mini` likewise follows `simple_shot.py:mini` in `runs/mini-classes`.
+`--workdir=runs/cifar-classes`. `:mini` and `:esc50` likewise follow its presets of those names, in
+`runs/mini-classes` and `runs/esc50-classes`.
 """
 
 from ml_collections import ConfigDict
@@ -35,6 +36,14 @@ _MINI = {
     "train.log_every": 250,
     "pretrain.workdir": "runs/mini-classes",
 }
+_ESC50 = {
+    "model.norm": "running",
+    "train.steps": 200,
+    "train.decay_steps": 200,
+    "train.checkpoint_every": 100,
+    "train.learning_rate": 3e-4,
+    "pretrain.workdir": "runs/esc50-classes",
+}
 
 
 def get_config(preset: str = "") -> ConfigDict:
@@ -45,5 +54,5 @@ def get_config(preset: str = "") -> ConfigDict:
         paper={**PRETRAINED_PAPER, "train.optimizer": "momentum", "train.weight_decay": 5e-4},
         cifar=_CIFAR,
         mini=_MINI,
-        esc50={"pretrain.steps": 1000, "pretrain.learning_rate": 1e-3, "classes.batch": 20},
+        esc50=_ESC50,
     )

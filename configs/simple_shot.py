@@ -35,7 +35,9 @@ _MINI = {
 
 _ESC50 = {
     "train.objective": "classes",
-    "classes.batch": 100,
+    "classes.batch": 50,
+    "train.steps": 1000,
+    "train.decay_steps": 1000,
     "train.tasks_per_batch": 1,
     "model.norm": "running",
 }

@@ -17,14 +17,13 @@ PRESETS: dict[str, Settings] = {
         "eval.tasks": 500,
     },
     "paper_5shot": {"task.shots": 5, "train.tasks_per_batch": 2},
-    # MetaAudio's protocol, on shorter runs than its own.
+    # MetaAudio's protocol, on runs that take a CPU under half an hour.
     "esc50": {
         "data.name": "esc50",
         "task.queries": 1,
         "model.backbone": "audio_conv4",
         "model.filters": 64,
-        "train.tasks_per_batch": 20,
-        "train.learning_rate": 1e-3,
+        "train.learning_rate": 2e-3,
         "train.decay": "cosine",
         "train.checkpoint_every": 250,
         "eval.tasks": 10_000,
@@ -77,6 +76,17 @@ PRETRAINED_PAPER: Settings = {
     "pretrain.steps": 30_000,
     "classes.batch": 32,
     "pretrain.learning_rate": 1e-3,
+}
+# For the `esc50` presets that take 8 inner steps on every block, each task costs as much as five without.
+ESC50_STEPS: Settings = {
+    "method.steps": 8,
+    "method.rate": 0.4,
+    "train.tasks_per_batch": 2,
+    "train.steps": 400,
+    "train.decay_steps": 400,
+    "train.checkpoint_every": 200,
+    "eval.tasks": 400,
+    "eval.validation_tasks": 50,
 }
 # What the `cifar` presets of a few configs share.
 CIFAR: Settings = {

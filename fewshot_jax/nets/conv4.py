@@ -2,11 +2,10 @@
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from fewshot_jax.nets.backbone import Backbone
-from fewshot_jax.nets.norm import Affine, Norm, channel_moments
+from fewshot_jax.nets.norm import Norm, channel_moments
 from fewshot_jax.nets.ops import conv_pool, conv_pool_gpu
 from fewshot_jax.nets.ops.conv_pool import Deferred
 from fewshot_jax.nets.ops.convolution import convolve
@@ -41,13 +40,10 @@ class TunedBlock(PlainBlock):
         # The plain block is quicker to trace, and can be exported for any number of images.
         if self.is_initializing() or jax.export.is_symbolic_dim(inputs.maps.shape[0]):
             return super().run(inputs, mask, kernel, norm)
-        # Pooling first leaves a quarter of the values to normalise. A negative scale would turn the
-        # largest value into the smallest, so such a filter is negated while it is pooled.
-        sign = jnp.where(norm.scale < 0, -1, 1).astype(kernel.dtype)
         tuned = conv_pool_gpu if jax.default_backend() == "gpu" else conv_pool
-        pooled, moments = tuned.conv_pool(inputs, kernel * sign, mask, norm.measures, self.dtype)
-        gain, offset = norm(None if moments is None else moments._replace(mean=moments.mean * sign))
-        return Deferred(pooled, Affine(gain * sign, offset))
+        return conv_pool.pooled_first(
+            lambda signed: tuned.conv_pool(inputs, signed, mask, norm.measures, self.dtype), kernel, norm
+        )
 
 
 class UnpooledBlock(PlainBlock):

@@ -101,6 +101,26 @@ def test_padding_changes_neither_the_statistics_nor_the_features_of_audio_conv4(
     np.testing.assert_allclose(alone, found[:1], atol=1e-4)
 
 
+@pytest.mark.parametrize("measure", [True, False])
+def test_the_tuned_audio_conv4_equals_the_plain_one(float64, measure):
+    clips = stacked([np.float64(LogMel(41).encode(tone(n, seconds=n / 2))) for n in (1, 2, 5)])
+    params, statistics, _ = jax.jit(audio_conv4(16).init)(jax.random.key(0), clips)
+    params = jax.tree.map(
+        lambda leaf: np.float64(leaf) - 0.3 * (leaf.ndim == 1), params
+    )  # Negative scales too.
+
+    def derivatives(tuned):
+        def loss(params):
+            backbone = audio_conv4(16, tuned=tuned)
+            if measure:
+                return backbone.measure(params, clips, np.arange(3) != 1)[0].sum()
+            return backbone.apply(params, statistics, clips).sum()
+
+        return jax.jit(jax.value_and_grad(loss))(params)
+
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-7), *map(derivatives, (True, False)))
+
+
 def test_buckets_are_few_and_waste_little():
     lengths = np.arange(12, 5000)
     padded = np.array([bucket(each) for each in lengths.tolist()])

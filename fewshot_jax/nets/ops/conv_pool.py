@@ -5,7 +5,8 @@ and selections used here. All of it differentiates to any order, forward or in r
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import einops
 import jax
@@ -14,7 +15,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 
-from fewshot_jax.nets.norm import Affine, Moments
+from fewshot_jax.nets.norm import Affine, Moments, Norm
 from fewshot_jax.nets.ops import winograd
 
 _GROUP_POSITIONS = 2500
@@ -22,6 +23,7 @@ _UNGROUPED_POSITIONS = 9000  # Up to here, a loop over groups costs more than it
 # Below these, Winograd's transforms cost more than the multiplications that they save.
 _WINOGRAD_CHANNELS = 16
 _WINOGRAD_POSITIONS = 400
+_LOWEST = -1e9
 
 
 class Deferred(NamedTuple):
@@ -34,13 +36,19 @@ class Deferred(NamedTuple):
         return self.maps if self.affine is None else jax.nn.relu(self.affine(self.maps))
 
 
-@functools.partial(jax.jit, static_argnames=("measure", "dtype"))
+@functools.partial(jax.jit, static_argnames=("measure", "dtype", "window"))
 def conv_pool(
-    inputs: Deferred, kernel: jax.Array, mask: jax.Array | None, measure: bool, dtype: DTypeLike | None
+    inputs: Deferred,
+    kernel: jax.Array,
+    mask: jax.Array | None,
+    measure: bool,
+    dtype: DTypeLike | None,
+    window: int = 2,
 ) -> tuple[jax.Array, Moments | None]:
-    """Convolves [n, h, w, in] with [3, 3, in, out] and max-pools to [n, h // 2, w // 2, out].
+    """Convolves [n, h, w, in] with [3, 3, in, out] and max-pools to [n, h // window, w // window, out].
 
-    With `measure`, also returns the moments before pooling, over the examples that `mask` keeps.
+    With `measure`, also returns the moments before pooling, over what `mask` keeps: examples [n], or places
+    [n, h, w]. Other places count as zeros to the convolution, and never win a window.
     `dtype` is the precision of the products' operands; sums keep the kernel's.
     """
     count, height, width, channels = inputs.maps.shape
@@ -51,26 +59,32 @@ def conv_pool(
     # A first layer's patches are narrower than its output, and their moments don't depend on weights.
     measure_patches = not use_winograd and 9 * channels <= kernel.shape[-1]
     weights = winograd.transform_kernel(kernel) if use_winograd else kernel.reshape(9 * channels, -1)
-    # Pooling drops an odd last row and column, which only the statistics need.
-    needed = (height, width) if measure else (height // 2 * 2, width // 2 * 2)
+    # Pooling drops the rows and columns that fill no window, which only the statistics need.
+    needed = (height, width) if measure else (height - height % window, width - width % window)
+    by_place = mask is not None and mask.ndim > 1
 
     def process(group: tuple[jax.Array, jax.Array | None]) -> tuple[jax.Array, tuple[jax.Array, ...]]:
         images, kept = Deferred(group[0], inputs.affine).resolve(), group[1]
         if kept is not None:
-            images = jnp.where(kept[:, None, None, None], images, 0)  # A zero image adds nothing to a sum.
+            kept = kept[..., None] if by_place else kept[:, None, None, None]
+            images = jnp.where(kept, images, 0)  # A zero image adds nothing to a sum.
         if use_winograd:
             maps = winograd.convolve(images, weights, needed)
         else:
             patches = _patches(images, needed)
             operands = (patches, weights) if dtype is None else (patches.astype(dtype), weights.astype(dtype))
             maps = jnp.dot(*operands, preferred_element_type=kernel.dtype).reshape(len(images), *needed, -1)
-        pooled = _max_pool(maps)[:, : height // 2, : width // 2]
+        inside: Any = np.outer(np.arange(maps.shape[1]) < height, np.arange(maps.shape[2]) < width)[..., None]
+        if by_place:
+            inside = jnp.zeros((*maps.shape[:3], 1), bool).at[:, :height, :width].set(kept)
+        pooled = _max_pool(jnp.where(inside, maps, _LOWEST) if by_place else maps, window)
+        pooled = pooled[:, : height // window, : width // window]
         if not measure:
             return pooled, ()
         if measure_patches:
+            patches = patches * inside.reshape(-1, 1) if by_place else patches
             return pooled, (patches.sum(0), patches.T @ patches)
-        inside = np.outer(np.arange(maps.shape[1]) < height, np.arange(maps.shape[2]) < width)
-        maps = checkpoint_name(maps * inside[..., None].astype(maps.dtype), "maps")
+        maps = checkpoint_name(maps * inside.astype(maps.dtype), "maps")
         return pooled, (maps.sum((0, 1, 2)), (maps * maps).sum((0, 1, 2)))
 
     size = _group_size(count, height * width)
@@ -87,7 +101,7 @@ def conv_pool(
     if not measure:
         return pooled, None
 
-    positions = height * width * (count if mask is None else mask.sum())
+    positions = (1 if by_place else height * width) * (count if mask is None else mask.sum())
     mean, square = (total / positions for total in sums)
     if measure_patches:
         covariance = square - jnp.outer(mean, mean)
@@ -118,26 +132,49 @@ def _patches(images: jax.Array, extent: tuple[int, int]) -> jax.Array:
     return jnp.concatenate(shifts, axis=-1).reshape(-1, 9 * images.shape[-1])
 
 
-def _max_pool(maps: jax.Array) -> jax.Array:
+def _max_pool(maps: jax.Array, window: int) -> jax.Array:
     count, height, width, channels = maps.shape
-    even = maps[:, : height // 2 * 2, : width // 2 * 2]
-    return _window_max(even.reshape(count, height // 2, 2, width // 2, 2, channels))
+    whole = maps[:, : height - height % window, : width - width % window]
+    return _window_max(whole.reshape(count, height // window, window, width // window, window, channels))
 
 
-def _corners(windows: jax.Array) -> list[jax.Array]:
-    return [windows[:, :, i : i + 1, :, j : j + 1] for i in range(2) for j in range(2)]
+def _entries(windows: jax.Array) -> list[jax.Array]:
+    side = range(windows.shape[2])
+    return [windows[:, :, i : i + 1, :, j : j + 1] for i in side for j in side]
 
 
 @jax.custom_jvp
 def _window_max(windows: jax.Array) -> jax.Array:
-    """[n, h, 2, w, 2, c] -> [n, h, w, c]"""
-    return functools.reduce(jnp.maximum, _corners(windows)).squeeze((2, 4))
+    """[n, h, window, w, window, c] -> [n, h, w, c]"""
+    return functools.reduce(jnp.maximum, _entries(windows)).squeeze((2, 4))
 
 
 @_window_max.defjvp
 def _window_max_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    """Remembers one byte per window: which corner won. The first of equals does, as in PyTorch."""
-    a, b, c, d = _corners(primals[0])
-    winner = jnp.where(jnp.maximum(a, b) >= jnp.maximum(c, d), jnp.int8(a < b), 2 + jnp.int8(c < d))
-    won = checkpoint_name(winner, "winner") == jnp.arange(4, dtype=jnp.int8).reshape(2, 1, 2, 1)
+    """Remembers one byte per window: which entry won. The first of equals does, as in PyTorch."""
+    side, entries = primals[0].shape[2], _entries(primals[0])
+    winner = checkpoint_name(_knockout(entries, 0)[1], "winner")
+    won = winner == jnp.arange(len(entries), dtype=jnp.int8).reshape(side, 1, side, 1)
     return _window_max(*primals), jnp.where(won, tangents[0], 0).sum((2, 4))
+
+
+def _knockout(entries: list[jax.Array], first: int) -> tuple[jax.Array, jax.Array]:
+    """The largest entry, and its number counted from `first`."""
+    if not (half := len(entries) // 2):
+        return entries[0], jnp.int8(first)
+    (a, which_a), (b, which_b) = _knockout(entries[:half], first), _knockout(entries[half:], first + half)
+    return jnp.maximum(a, b), jnp.where(a >= b, which_a, which_b)
+
+
+def pooled_first(
+    pool: Callable[[jax.Array], tuple[jax.Array, Moments | None]], kernel: jax.Array, norm: Norm
+) -> Deferred:
+    """Normalises what `pool(kernel)` gives, which is a fraction of the values.
+
+    A negative scale would turn the largest value into the smallest, so such a filter is negated while it is
+    pooled.
+    """
+    sign = jnp.where(norm.scale < 0, -1, 1).astype(kernel.dtype)
+    pooled, moments = pool(kernel * sign)
+    gain, offset = norm(None if moments is None else moments._replace(mean=moments.mean * sign))
+    return Deferred(pooled, Affine(gain * sign, offset))
