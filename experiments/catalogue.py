@@ -11,12 +11,12 @@ from fewshot_jax.data import load_dataset
 from fewshot_jax.data.generated.functions import FAMILIES
 from fewshot_jax.data.loading import BUILT_IN
 from fewshot_jax.errors import UserError
-from fewshot_jax.methods import METHODS
+from fewshot_jax.methods import EVERY_METHOD
 
 
 def methods(argv: list[str]) -> None:
     del argv
-    summaries = {name: packaged(name)["__doc__"] for name in METHODS}
+    summaries = {name: packaged(name)["__doc__"] for name in EVERY_METHOD}
     print(
         tabulate(
             ((f"configs/{name}.py", text.splitlines()[0]) for name, text in summaries.items()),

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict, config_flags
 from fewshot_jax.config import history
 from fewshot_jax.config.files import read_config
 from fewshot_jax.errors import UserError, require_choice
-from fewshot_jax.methods import METHODS
+from fewshot_jax.methods import EVERY_METHOD
 
 
 def load_config(argument: str, overrides: list[str]) -> ConfigDict:
@@ -16,7 +16,7 @@ def load_config(argument: str, overrides: list[str]) -> ConfigDict:
     method = config.method.name
     override(config, overrides)
     if (other := config.method.name) != method:  # It would keep the first method's options.
-        require_choice("method", other, METHODS)
+        require_choice("method", other, EVERY_METHOD)
         raise UserError(f"method.name cannot be overridden: start from --config=configs/{other}.py.")
     return config
 

@@ -31,11 +31,20 @@ class Solved(NamedTuple):
     converged: jax.Array  # bool []
 
 
-def convergence(tree: Any) -> dict[str, jax.Array]:
-    """If the tree holds any `Solved`: under `unconverged`, whether a solver stopped short of its solution."""
-    parts = jax.tree.leaves(tree, is_leaf=lambda part: isinstance(part, Solved))
+class Shortened(NamedTuple):
+    """What is left of a support set that did not all fit. Evaluation warns of it."""
+
+    kept: Any
+    dropped: jax.Array  # int []: examples
+
+
+def shortfalls(tree: Any) -> dict[str, jax.Array]:
+    """Where the tree can tell: whether a solver is `unconverged`, and how many examples are `dropped`."""
+    parts = jax.tree.leaves(tree, is_leaf=lambda part: isinstance(part, Solved | Shortened))
     flags = [jnp.all(part.converged) for part in parts if isinstance(part, Solved)]
-    return {"unconverged": ~jnp.array(flags).all()} if flags else {}
+    dropped = [part.dropped for part in parts if isinstance(part, Shortened)]
+    found = {"unconverged": ~jnp.array(flags).all()} if flags else {}
+    return found | ({"dropped": jnp.array(dropped).max()} if dropped else {})
 
 
 class Learner(abc.ABC):
@@ -60,7 +69,7 @@ class Learner(abc.ABC):
     def solve(self, variables: Variables, task: Task, key: jax.Array) -> Metrics:
         """Adapts to the support set and scores the predictions for the queries."""
         adapted = self.adapt(variables, task.support, key)
-        return score(self.predict(adapted, task.query.inputs, task.query.mask), task.query) | convergence(
+        return score(self.predict(adapted, task.query.inputs, task.query.mask), task.query) | shortfalls(
             adapted
         )
 
@@ -112,6 +121,15 @@ class Learner(abc.ABC):
         """Its form in which no query informs another, if it has one."""
         return self
 
+    @property
+    def trains_on_embeddings(self) -> bool:
+        """Whether training too may run the first stage of `split_embedding` only once for each input."""
+        return False
+
+    def target_for(self, target: Target) -> Target:
+        """What it makes of data that has such targets."""
+        return target
+
     def require_target(self, target: Target) -> None:  # noqa: B027
         """Raises the reason if it cannot learn such targets."""
 
@@ -162,6 +180,9 @@ class Wrapper[Wrapped: Learner](Learner):
 
     def inductive(self) -> Learner:
         return dataclasses.replace(self, learner=self.learner.inductive())  # type: ignore[arg-type]
+
+    def target_for(self, target: Target) -> Target:
+        return self.learner.target_for(target)
 
     def require_target(self, target: Target) -> None:
         self.learner.require_target(target)

@@ -24,6 +24,7 @@ class Examples:
         mask: bool [n], False for padding. None if there is no padding.
         ways: The number of labels, counting any that no example has. None if the target has no classes.
         target: The kind of the targets. By default it is classes if there are `ways`, and else real values.
+        names: int [ways, length], the tokens of each label's name, if the target is `Names`.
     """
 
     inputs: jax.Array
@@ -31,6 +32,7 @@ class Examples:
     mask: jax.Array | None = None
     ways: int | None = flax.struct.field(pytree_node=False, default=None)
     target: Target = flax.struct.field(pytree_node=False, default=None)
+    names: jax.Array | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", self.target or targets.default(self.ways))

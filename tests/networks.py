@@ -163,3 +163,20 @@ def tone(pitch, seed=0, seconds=0.3, rate=16_000):
 def sound_file(samples, rate=16_000, form="WAV", subtype=None):
     soundfile.write(file := io.BytesIO(), samples, rate, subtype, format=form)
     return file.getvalue()
+
+
+def tiny_language_model(folder, family="GPT2", positions=256, **options):
+    transformers = pytest.importorskip("transformers")
+    transformers.set_seed(0)
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(
+        [*sentences(list(TOPICS), 30)[0], *9 * [*TOPICS, "a\n\n\nb"]], 400, show_progress=False
+    )
+    sizes = SIZES | {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": positions}
+    if family == "GPT2":
+        sizes = {"n_embd": WIDTH, "n_layer": 2, "n_head": 2, "n_positions": positions}
+    ids = {"vocab_size": tokenizer.get_vocab_size(), "bos_token_id": 0, "eos_token_id": 0}
+    config = getattr(transformers, f"{family}Config")(**sizes, **ids, **options, initializer_range=0.3)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder

@@ -9,8 +9,6 @@ from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.learner import Learner, Variables
 from fewshot_jax.task import Outputs, Task
 
-_TASKS = 3
-
 
 def plot_fit(tester: Learner, variables: Variables, episodes: Episodes, seed: int) -> Figure | None:
     def outputs(learner: Learner, tasks: Task, inputs: Any) -> Outputs:
@@ -25,5 +23,5 @@ def plot_fit(tester: Learner, variables: Variables, episodes: Episodes, seed: in
             stages = {"after the steps": tester, "before the steps": tester.for_testing(steps=0)}
         return {name: outputs(learner, tasks, inputs) for name, learner in stages.items()}
 
-    tasks = episodes.encoding.floats(episodes.tasks(seed, 0, _TASKS))
+    tasks = episodes.encoding.floats(episodes.tasks(seed, 0, episodes.target.plotted_tasks))
     return episodes.target.plot(tasks, predict, episodes.encoding.to_units)

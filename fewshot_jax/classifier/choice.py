@@ -18,6 +18,7 @@ from fewshot_jax.learners import Composed
 from fewshot_jax.learners.calibrated import Calibrated
 from fewshot_jax.model import DEFAULT, DEFAULT_METHOD, FEATURES, Model
 from fewshot_jax.nets.hub import SENTENCE_ENCODER
+from fewshot_jax.targets import Classes
 from fewshot_jax.targets.base import require_kind
 from fewshot_jax.task import Examples
 
@@ -62,8 +63,9 @@ def open_model(
         trusted = [*([trust] if isinstance(trust, str) else trust), method or ""]
         default = DEFAULT_FOR_NAMES if has_names and kind == "images" else DEFAULTS.get(kind or "", "")
         opened = Model.load(model or default, "best", backbone, trusted)
+    opened = opened.answering(Classes())
     require_kind(opened.target, Calibrated.targets, f"A classifier on {opened.path}")
-    chooses = not (method or opened is model or opened.is_trained)
+    chooses = not (method or opened is model or opened.is_trained) and isinstance(opened.learner, Composed)
     return opened.using(heads.Selected.name if chooses else method).at(size, precision)
 
 
@@ -105,6 +107,8 @@ def _with_enough_ways(model: Model, ways: int) -> Model:
     try:
         model.tester(ways)
     except UserError:
+        if not isinstance(model.learner, Composed):
+            raise
         logger.info("The linear head has too few outputs, so the nearest class by cosine answers.")
         return model.using(heads.Cosine.name)
     return model

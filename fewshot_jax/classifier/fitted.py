@@ -19,10 +19,11 @@ from fewshot_jax.classifier.review import Review, review
 from fewshot_jax.classifier.support import Support
 from fewshot_jax.data.encoding import Reader
 from fewshot_jax.data.loading import reader_for
+from fewshot_jax.data.names import spelt
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation.batched import Batched
 from fewshot_jax.heads import UNTRAINED
-from fewshot_jax.learner import convergence
+from fewshot_jax.learner import shortfalls
 from fewshot_jax.learners.calibrated import HeldOut
 from fewshot_jax.model import Model
 from fewshot_jax.task import Examples
@@ -236,7 +237,8 @@ class Fitted(Embeds):
         if self.multilabel and own.all(axis=0).any():
             raise UserError(f"Every example is {shown[own.all(axis=0).argmax()]!r}: add some that are not.")
         targets = own if self.multilabel else own.argmax(axis=1).astype(np.int32)
-        examples = Examples(support.embeddings[rows], targets, ways=len(shown))  # type: ignore[arg-type]
+        spellings = spelt(self.model.target, shown)
+        examples = Examples(support.embeddings[rows], targets, ways=len(shown), names=spellings)  # type: ignore[arg-type]
         adapted, held_out, features = jax.device_get(self.decision.adapt(self.model.variables, examples))
         _require_solved(adapted)
 
@@ -273,5 +275,9 @@ class Fitted(Embeds):
 def _require_solved(adapted: Any) -> None:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(adapted)):
         raise UserError("This model's steps diverge on these examples: use the lda method.")
-    if convergence(adapted).get("unconverged"):
+    if dropped := (found := shortfalls(adapted)).get("dropped"):
+        logger.warning(
+            "%d of the examples do not fit this model's context, and are dropped, evenly by class.", dropped
+        )
+    if found.get("unconverged"):
         logger.warning("This method's solver did not converge on these examples: prefer the lda method.")

@@ -1,6 +1,5 @@
 """Classes by their names, for a model that reads text. The examples say how far to trust them."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +10,7 @@ from scipy.special import softmax
 from tqdm.auto import tqdm
 
 from fewshot_jax.classifier.embedder import Embedder
+from fewshot_jax.data.names import words
 from fewshot_jax.errors import UserError
 from fewshot_jax.heads.base import in_full_precision
 from fewshot_jax.heads.prototypes import unit
@@ -48,8 +48,7 @@ class Naming(NamedTuple):
         """What the model reads for a label such as `012.Barn_Swallow`. Without a letter, that is nothing."""
         if description:
             return (description,)
-        name = re.sub(r"^\d+[._]+(?=[^\W\d])", "", label if isinstance(label, str) else "")
-        name = " ".join(re.sub(r"[_/]", " ", name).split())
+        name = " ".join(words(label).replace("/", " ").split()) if isinstance(label, str) else ""
         return tuple(template.format(name) for template in self.templates if any(map(str.isalpha, name)))
 
 

@@ -147,7 +147,8 @@ def _fill(shapes: Any, arrays: dict[str, np.ndarray]) -> Any:
         # Format 1 has a solver's solution alone.
         array = np.array(True) if name.endswith(".converged") else arrays.get(name.replace(".solution", ""))
         array = arrays.get(name, array)
-        if array is None or array.shape != like.shape:
+        is_as_long_as_given = ".memory." in name or name.endswith(".names")
+        if array is None or (array.shape != like.shape and not is_as_long_as_given):
             raise UserError(f"The saved classifier's {name} does not fit its model: fit it again.")
         return array
 

@@ -46,6 +46,13 @@ def regression_config(method: str, preset: str, settings: Settings) -> ConfigDic
     return base_config(method, "sinusoid", sinusoid=settings)
 
 
+def application_config(method: str, preset: str, settings: Settings, **presets: Settings) -> ConfigDict:
+    """For a method that takes none of the shared presets. Its own `presets` build on its `settings`."""
+    if preset:
+        require_choice("preset", preset, presets)
+    return base_config(method, default={**settings, **presets.get(preset, {})})
+
+
 def base_config(method: str, preset: str = "", /, **own: Settings) -> ConfigDict:
     """What all methods share: the bundled Omniglot or, with a preset, another protocol.
 

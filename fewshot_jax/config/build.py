@@ -12,6 +12,7 @@ from fewshot_jax.data.sampling import EpisodeShape, Variable, fixed_shape
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learners import Composed
 from fewshot_jax.nets import Backbone, audio_conv4, conv1d, conv4, hub, mlp, residual_mlp, resnet12
+from fewshot_jax.nets.language_model import LanguageModel
 from fewshot_jax.nets.own import from_file
 from fewshot_jax.runtime.user_code import names_code
 from fewshot_jax.targets import Target
@@ -52,6 +53,8 @@ def build_learner(config: ConfigDict, backbone: Backbone | None = None) -> Any:
     # These backbones measure nothing, so every normalisation is the same. Under `running`, evaluation
     # embeds each input once.
     learner = compose(name, backbone, "support", **options)
+    if isinstance(learner, Composed) and isinstance(backbone.architecture, LanguageModel):
+        raise UserError(f"{config.model.backbone} is a language model: start from configs/meta_icl.py.")
     can_embed_once = isinstance(learner, Composed) and not learner.inner.meta_gradient.perturbs_params
     return dataclasses.replace(learner, norm="running") if can_embed_once else learner
 

@@ -69,6 +69,7 @@ class Plan(NamedTuple):
         data, train, pretrain = config.data, config.train, config.pretrain
         require_choice("train.objective", train.objective, ("episodes", "classes"))
         wanted, learner = wanted or _format(config), build_learner(config, stand_in)
+        wanted = wanted._replace(target=learner.target_for(wanted.target))
         learner.require_target(wanted.target)
         shape, by_classes = build_shape(config, wanted.target), train.objective == "classes"
         has_first_stage = bool(pretrain.steps) and not pretrain.workdir

@@ -88,6 +88,20 @@ ESC50_STEPS: Settings = {
     "eval.tasks": 400,
     "eval.validation_tasks": 50,
 }
+# What the methods that caption pictures share.
+CAPTIONED: Settings = {
+    "data.name": "shapes",
+    "data.image_size": 70,
+    "model.backbone": "facebook/dinov2-small",
+    "task.queries": 1,
+    "train.tasks_per_batch": 1,
+    "train.learning_rate": 1e-3,
+    "train.checkpoint_every": 100,
+    "train.log_every": 20,
+    "eval.tasks": 100,
+    "eval.validation_tasks": 20,
+}
+CAPTIONED_MINI: Settings = {"data.name": "mini_imagenet", "data.image_size": 112}
 # What the `cifar` presets of a few configs share.
 CIFAR: Settings = {
     "data.name": "cifar_fs",

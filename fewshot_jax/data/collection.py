@@ -21,6 +21,7 @@ class Collection:
     Attributes:
         recordings: For each example, the recording that it was cut from. It is empty for a whole one.
         is_benchmark: Whether it keeps its copies, as published results do.
+        targets: For each example, unless its class is its target.
     """
 
     name: str
@@ -29,6 +30,7 @@ class Collection:
     catalogue: Catalogue
     recordings: Sequence[str] = ()
     is_benchmark: bool = False
+    targets: np.ndarray | None = None
 
     def dataset(self, encoding: Encoding, encode: Callable[[int], np.ndarray], for_testing: bool) -> Dataset:
         """`encode` gives a row's stored input. Neither the files' names nor their order matter."""
@@ -41,7 +43,8 @@ class Collection:
         for split, part in numbered.items():
             rows, recordings = self._in_order(part, digests)
             own[split], inputs = digests[rows], ragged([encode(row) for row in rows.tolist()])
-            splits[split] = dataclasses.replace(part, inputs=inputs, recordings=recordings)
+            targets = None if self.targets is None else self.targets[rows]
+            splits[split] = dataclasses.replace(part, inputs=inputs, targets=targets, recordings=recordings)
             fingerprint.update(repr((split, part.class_names, splits[split].draw_sizes.tolist())).encode())
             fingerprint.update(own[split].astype("<i8").tobytes())
         described = self.name, self.edition, fingerprint.hexdigest()[:16]

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fewshot_jax.data.dataset import SPLITS, Dataset, Split
+from fewshot_jax.data.names import spelt
 from fewshot_jax.data.sampling import EpisodeShape, Pool
 from fewshot_jax.data.sequences import bucket, stacked
 from fewshot_jax.errors import UserError, require_choice
@@ -49,6 +50,7 @@ class Episodes:
         self._recordings = _recording_bounds(self._splits, self._first_rows)
         targets = [part.targets for part in self._splits if part.targets is not None]
         self._targets = np.concatenate(targets) if targets else None
+        self._names = spelt(self.target, [name for part in self._splits for name in _labels(part)])
 
         pools, chances, first_class = [], [], 0
         for dataset, part in zip(self.datasets, self._splits, strict=True):
@@ -58,11 +60,16 @@ class Episodes:
             first_class += len(part.class_names)
         self._pools, self._chances = np.array(pools, np.int32), np.array(chances, np.float32)
 
+    @property
+    def class_names(self) -> list[tuple[str, ...]]:
+        """Those that it draws from in each dataset, which decide the rows' numbers."""
+        return [part.class_names for part in self._splits]
+
     def draw(self, seed: int, start: int, count: int) -> Task:
         """Episodes `start` to `start + count`, stacked, with row numbers [count, n] for inputs."""
         blocks = [self._block(seed, first) for first in range(start, start + count, _BLOCK)]
         rows = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
-        return self._with_targets(rows, np.take)
+        return self._with_targets(rows)
 
     def take(self, rows: Any) -> Any:
         """The stored inputs at `rows`, [*rows.shape, *input_like.shape], on the device if they fit."""
@@ -100,18 +107,21 @@ class Episodes:
     def blank(self) -> Task:
         """One episode of the right shapes, all zeros, with stored inputs."""
         block = jax.eval_shape(lambda: self._block(0, 0))
-        task = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), block)
-
-        like = self.input_like
-        task = self._with_targets(
-            task, lambda table, rows, _: jnp.zeros(rows.shape + table.shape[1:], table.dtype)
-        )
+        task = self._with_targets(jax.tree.map(lambda leaf: np.zeros(leaf.shape[1:], leaf.dtype), block))
+        task, like = jax.tree.map(jnp.zeros_like, task), self.input_like
         return task.map_inputs(lambda rows: jnp.zeros(rows.shape + like.shape, like.dtype))
 
-    def _with_targets(self, rows: Task, take: Any) -> Task:
+    def _with_targets(self, rows: Task) -> Task:
+        names = None
+        if self._names is not None:  # No noise changes a query's label.
+            marks = np.asarray(rows.query.targets)[..., None] == np.arange(rows.query.ways or 0)
+            first = np.take_along_axis(np.asarray(rows.query.inputs), marks.argmax(axis=-2), axis=-1)
+            ends = np.cumsum(np.concatenate([part.class_sizes for part in self._splits]))
+            names = self._names[np.searchsorted(ends, first, side="right")]
+
         def filled(part: Examples) -> Examples:
-            targets = part.targets if self._targets is None else take(self._targets, part.targets, 0)
-            return dataclasses.replace(part, targets=targets, target=self.target)
+            targets = part.targets if self._targets is None else self._targets[part.targets]
+            return dataclasses.replace(part, targets=targets, target=self.target, names=names)
 
         return Task(filled(rows.support), filled(rows.query))
 
@@ -165,7 +175,12 @@ def padded_share(episodes: Task) -> np.ndarray:
 def trim_padding(episodes: Task) -> Task:
     """Drops padding that none of these drawn episodes needs."""
     share = padded_share(episodes).max()
-    return jax.tree.map(lambda leaf: leaf[..., : math.ceil(share * leaf.shape[-1])], episodes)
+
+    def trimmed(part: Examples) -> Examples:
+        cut = jax.tree.map(lambda leaf: leaf[..., : math.ceil(share * leaf.shape[-1])], part)
+        return dataclasses.replace(cut, names=part.names)
+
+    return Task(trimmed(episodes.support), trimmed(episodes.query))
 
 
 @jax.jit
@@ -184,6 +199,12 @@ def _recording_bounds(splits: Sequence[Split], first_rows: np.ndarray) -> np.nda
         return None
     starts = [first + part.recording_starts for first, part in zip(first_rows, splits, strict=False)]
     return np.concatenate([*starts, first_rows[-1:]]).astype(np.int32)
+
+
+def _labels(part: Split) -> list[str]:
+    """Its classes' names, without their groups'."""
+    groups = part.groups or [""] * len(part.class_names)
+    return [name.removeprefix(f"{group}/") for name, group in zip(part.class_names, groups, strict=True)]
 
 
 def _usable(dataset: Dataset, split: str, shape: EpisodeShape) -> Split:

@@ -15,12 +15,14 @@ from fewshot_jax.data.audio.log_mel import LogMel
 from fewshot_jax.data.dataset import Dataset, Format
 from fewshot_jax.data.encoding import Encoding, Reader
 from fewshot_jax.data.files import trees
-from fewshot_jax.data.generated import functions
+from fewshot_jax.data.generated import functions, shapes
 from fewshot_jax.data.images import loading as images
+from fewshot_jax.data.images import pairs
 from fewshot_jax.data.images.pictures import Pictures
 from fewshot_jax.data.images.preprocessing import Preprocessing
 from fewshot_jax.data.kinds import kind_of
 from fewshot_jax.data.text import loading as text
+from fewshot_jax.data.text import questions
 from fewshot_jax.data.text.texts import Texts
 from fewshot_jax.data.text.tokens import Tokens
 from fewshot_jax.data.vectors.files import Vectors, read_examples
@@ -29,11 +31,12 @@ from fewshot_jax.data.vectors.standardisation import Standardisation
 from fewshot_jax.errors import UserError
 from fewshot_jax.runtime import user_code
 from fewshot_jax.runtime.paths import user_path
+from fewshot_jax.targets import Choices, Classes, Edits, Names, Target
 
 logger = logging.getLogger(__name__)
 
 BENCHMARKS = (*images.BENCHMARKS, *audio.BENCHMARKS)
-BUILT_IN = (*BENCHMARKS, *text.BUNDLED, *functions.FAMILIES)  # Names that win over a folder's.
+BUILT_IN = (*BENCHMARKS, *text.BUNDLED, *functions.FAMILIES, shapes.NAME)  # Names that win over a folder's.
 _READERS: dict[type[Encoding], type[Reader]] = {
     Preprocessing: Pictures,
     Standardisation: Vectors,
@@ -72,15 +75,24 @@ def default_format(name: str) -> Format:
     return _find(name).format(False)
 
 
+def target_at(name: str) -> Target:
+    """Choices for a file or folder of tasks, and otherwise classes. It opens no other data."""
+    return Choices() if name and name not in BUILT_IN and questions.are_at(user_path(name)) else Classes()
+
+
 def open_dataset(name: str, wanted: Format, for_testing: bool = False) -> Dataset:
-    """The data in a model's format."""
-    found = _find(name)
-    if found.kinds != _kinds(wanted):
-        has, needs = ("{} with {}".format(*kinds) for kinds in (found.kinds, _kinds(wanted)))
+    """The data in a model's format. Classes serve as `Names`, and their pictures as `Edits`."""
+    found, is_derived = _find(name), isinstance(wanted.target, Names | Edits)
+    given = wanted._replace(target=Classes()) if is_derived else wanted
+    if found.kinds != _kinds(given):
+        has, needs = ("{} with {}".format(*kinds) for kinds in (found.kinds, _kinds(given)))
         raise UserError(
             f"{name} has {has}, and cannot be mixed with {needs}: use other data or another model."
         )
-    return dataclasses.replace(found.open(wanted, for_testing), reopen=found.open)
+    if isinstance(wanted.target, Edits):
+        return pairs.load(name, wanted.encoding, lambda: found.open(given, for_testing))
+    dataset = dataclasses.replace(found.open(given, for_testing), reopen=found.open)
+    return dataclasses.replace(dataset, target=wanted.target) if is_derived else dataset
 
 
 def name_of(dataset: Dataset) -> str:
@@ -110,6 +122,8 @@ def encoding_as_features(inputs: Any) -> Encoding:
 def _find(name: str) -> _Found:
     if name in functions.FAMILIES:
         return _known(functions.FORMAT, functools.partial(functions.generate, name))
+    if name == shapes.NAME:
+        return _known(shapes.FORMAT, shapes.generate)
     if name.startswith(_IN_MEMORY):
         if name not in _HELD:
             raise UserError("This run's data was given in memory: name the data to use.")
@@ -117,6 +131,8 @@ def _find(name: str) -> _Found:
     if user_code.names_code(name):
         return _from_code(user_code.absolute(name), user_code.source_of(name))
     path = text.BUNDLED.get(name) or user_path(name)
+    if target_at(name) == Choices():
+        return _known(questions.FORMAT, functools.partial(questions.load, path.absolute()))
     kind = kind_of(path) if name and name not in BENCHMARKS else None
     if kind == Standardisation.kind:
         return _from_rows(path.absolute(), trees.signature([str(path)]))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from fewshot_jax.errors import UserError
-from fewshot_jax.targets import Classes, Reals, Target
+from fewshot_jax.targets import Choices, Classes, Edits, Reals, Target
 from fewshot_jax.task import Examples, Task
 
 MAX_WAYS, MAX_EXAMPLES = 2000, 20_000  # In one episode.
@@ -121,7 +121,7 @@ class Fixed(EpisodeShape):
 class Points(EpisodeShape):
     """Episodes of `shots` support examples and `queries` queries from one group, without classes."""
 
-    targets, sizes = (Reals,), ("shots", "queries")
+    targets, sizes = (Reals, Choices, Edits), ("shots", "queries")
     within_group = False  # Each class is a whole group.
     shots: int = 5
     queries: int = 10
@@ -190,7 +190,7 @@ def _mislabel(support: Examples, chance: float, key: jax.Array) -> Examples:
         return support
     which_key, whose_key = jax.random.split(jax.random.fold_in(key, 2))
     others = jax.random.choice(whose_key, support.targets, support.targets.shape)
-    targets = jnp.where(jax.random.bernoulli(which_key, chance, others.shape), others, support.targets)
+    targets = jnp.where(jax.random.bernoulli(which_key, float(chance), others.shape), others, support.targets)
     return dataclasses.replace(support, targets=targets)
 
 

@@ -81,10 +81,7 @@ class Batched:
 
     def fingerprint(self, program: jax.stages.Lowered) -> bytes:
         """Identifies what is computed: the program itself, and its state."""
-        digest = hashlib.sha256(f"{jax.default_backend()} {program.as_text()}".encode())
-        for array in jax.tree.leaves(self._state):
-            digest.update(np.ravel(array).view(np.uint8).data)
-        return digest.digest()
+        return digest(self._state, f"{jax.default_backend()} {program.as_text()}")
 
     def _batches(
         self, rows: np.ndarray, take: Callable[[np.ndarray], Any], most: int = _MOST_INPUTS
@@ -95,6 +92,14 @@ class Batched:
     def _arguments(self, batch: np.ndarray, take: Callable[[np.ndarray], Any]) -> tuple[Any, ...]:
         inputs = self._parallel.share_out_inputs(batch, take)
         return self._function, self._parallel, self._encoding, self._state, inputs
+
+
+def digest(arrays: Any, heading: str = "") -> bytes:
+    """What identifies the values in a tree."""
+    found = hashlib.sha256(heading.encode())
+    for array in jax.tree.leaves(arrays):
+        found.update(np.ravel(array).view(np.uint8).data)
+    return found.digest()
 
 
 def batches(items: np.ndarray, size: int) -> np.ndarray:

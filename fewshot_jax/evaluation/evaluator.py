@@ -12,11 +12,11 @@ from tqdm.auto import tqdm
 
 from fewshot_jax.data.encoding import Encoding
 from fewshot_jax.data.episodes import Episodes, Take, padded_share, trim_padding
-from fewshot_jax.data.sequences import stacked
 from fewshot_jax.errors import UserError
 from fewshot_jax.evaluation import transduction
-from fewshot_jax.evaluation.batched import Batched, batches
-from fewshot_jax.learner import Embedding, Learner, Variables, convergence
+from fewshot_jax.evaluation.batched import batches, digest
+from fewshot_jax.evaluation.embeddings import Embeddings, embedded_like
+from fewshot_jax.learner import Embedding, Learner, Variables, shortfalls
 from fewshot_jax.runtime.parallel import Parallel
 from fewshot_jax.targets import Estimate, Scores
 from fewshot_jax.task import Metrics, Task, score
@@ -30,35 +30,7 @@ _MOST_INPUT_BYTES = 2**24
 _MOST_EMBEDDED_BYTES = 2**31  # Past this, each task embeds its own inputs.
 
 
-class _Embeddings:
-    """Inputs' embeddings by row, each computed once."""
-
-    def __init__(self, embedding: Embedding, variables: Variables) -> None:
-        self._embedding, self._variables = embedding, variables
-        self._rows, self._order = np.empty(0, np.int32), np.empty(0, int)
-        self._values: list[np.ndarray] = []
-
-    def add(self, rows: np.ndarray, episodes: Episodes, parallel: Parallel) -> None:
-        if len(new := np.setdiff1d(rows, self._rows)):
-            embed = Batched(self._embedding, self._variables, parallel, episodes.encoding)
-            if episodes.lengths_vary:
-                length = _embedded_like(self._embedding, self._variables, episodes).shape[1]
-                self._values.append(
-                    stacked([x[:length] for x in embed.each(episodes.sequences(new))], length)
-                )
-            else:
-                self._values.append(embed(new, episodes.take))
-        self._values, self._rows = [np.concatenate(self._values)], np.append(self._rows, new)
-        self._order = np.argsort(self._rows)
-
-    def take_for(self, drawn: Task) -> Take:
-        return self._take
-
-    def _take(self, rows: np.ndarray) -> np.ndarray:
-        return self._values[0][self._order[np.searchsorted(self._rows, rows, sorter=self._order)]]
-
-
-Embedded = dict[tuple[Embedding, int], _Embeddings]
+Embedded = dict[tuple[Embedding, bytes], Embeddings]
 
 
 def evaluate(
@@ -103,7 +75,7 @@ def evaluate_all(
     by_embedding: dict[Embedding | None, dict[int, Learner]] = {}
     for index, learner in enumerate(learners):
         embedding, rest = learner.split_embedding() or (None, learner)
-        like = embedding and _embedded_like(embedding, checkpoints[0], episodes)
+        like = embedding and embedded_like(embedding, checkpoints[0], episodes)
         if like is not None and len(used) * like.size * like.dtype.itemsize > _MOST_EMBEDDED_BYTES:
             embedding, rest = None, learner
         by_embedding.setdefault(embedding, {})[index] = rest
@@ -116,8 +88,11 @@ def evaluate_all(
         else:
             found = []
             for variables in checkpoints:
-                table = embedded.setdefault((embedding, id(variables)), _Embeddings(embedding, variables))
-                table.add(used, episodes, parallel)
+                own = learners[min(group)].embedding_variables(variables)
+                table = embedded.setdefault(
+                    (embedding, digest(own, repr(episodes.class_names))),
+                    Embeddings(embedding, own, episodes, parallel),
+                )
                 found += run([variables], table.take_for, None)
         for known, new in zip(scores, found, strict=True):
             known.update(zip(group, new, strict=True))
@@ -170,6 +145,15 @@ def _score(
         metrics.pop("unconverged", np.zeros((1, 1))).sum(axis=0).max() for metrics in per_learner
     ):
         logger.warning("A head's solver did not converge in up to %d of %d tasks.", stuck, counted)
+    if (
+        dropped := np.stack(
+            [metrics.pop("dropped", np.zeros_like(metrics["loss"])) for metrics in per_learner]
+        ).max(axis=(0, 2))
+    ).any():
+        logger.warning(
+            "In %d of %d tasks, up to %d demonstrations do not fit the context, and are dropped.",
+            *((dropped > 0).sum(), counted, dropped.max()),
+        )
     return [
         [{name: Estimate(values[:, index]) for name, values in metrics.items()} for metrics in per_learner]
         for index in range(len(checkpoints))
@@ -195,7 +179,7 @@ def _solve(
         return (
             score(outputs, task.query)
             | task.query.target.statistics(outputs, task.query)
-            | convergence(adapted)
+            | shortfalls(adapted)
         )
 
     def on_device(checkpoints: Any, batch: Any) -> list[Metrics]:
@@ -211,12 +195,6 @@ def _solve(
         return parallel.gather(parallel.map(solve, *batch))
 
     return parallel.on_each_device(on_device)(checkpoints, batch)
-
-
-def _embedded_like(embedding: Embedding, variables: Variables, episodes: Episodes) -> Any:
-    """The shape and type of the embedding of a batch of one input."""
-    stored = jax.ShapeDtypeStruct((1, *episodes.input_like.shape), episodes.input_like.dtype)
-    return jax.eval_shape(embedding, variables, jax.eval_shape(episodes.encoding.to_float, stored))
 
 
 def _batch_size(parallel: Parallel, take: Take, rows: Task, most: int) -> int:

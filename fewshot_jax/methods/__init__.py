@@ -12,6 +12,7 @@ from fewshot_jax.methods import (
     adapters,
     bayesian,
     conditioned,
+    in_context,
     learned_updates,
     meta_gradients,
     metric,
@@ -33,6 +34,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     **transfer.METHODS,
     **bayesian.METHODS,
 }
+EVERY_METHOD = METHODS | in_context.METHODS  # With those that take no ordinary backbone.
 
 __all__ = [
     "METHODS",
@@ -57,5 +59,5 @@ def find(name: str) -> Callable[..., Learner]:
     """The function `(backbone, norm, **options)` of a built-in method, or of the user's `FILE.py:NAME`."""
     if names_code(name):
         return own.from_file(name)
-    require_choice("method", name, METHODS)
-    return METHODS[name]
+    require_choice("method", name, EVERY_METHOD)
+    return EVERY_METHOD[name]

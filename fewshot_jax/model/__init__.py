@@ -19,13 +19,16 @@ from fewshot_jax.config.signature import SIGNATURE, agree, signature
 from fewshot_jax.data import Encoding, Format
 from fewshot_jax.data.leaks import Seen
 from fewshot_jax.data.loading import encoding_from_record
+from fewshot_jax.data.names import spelt
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learner import Learner, Variables
 from fewshot_jax.learners import Composed
 from fewshot_jax.learners.calibrated import CONVOLUTIONAL_PRIOR, TRANSFORMER_PRIOR, WHISPER_PRIOR, Calibrated
+from fewshot_jax.learners.prompted import Prompted
 from fewshot_jax.methods import adapters
 from fewshot_jax.nets import Backbone, hub, precision
 from fewshot_jax.nets.hub.network import Pretrained
+from fewshot_jax.nets.language_model import LanguageModel
 from fewshot_jax.nets.norm import STATISTICS
 from fewshot_jax.nets.transformer import Transformer
 from fewshot_jax.nets.weights import select
@@ -120,7 +123,7 @@ class Model:
         config.method.name = user_code.trusted(config.method.name, trust, "method")
         body = Backbone.of() if config.model.backbone == FEATURES else None
         learner = build_learner(config, network.backbone(config.model.blocks) if network else body)
-        if (method := record.get("method")) and not record.get("modulated"):
+        if (method := record.get("method")) and isinstance(learner, Composed) and not record.get("modulated"):
             learner = dataclasses.replace(learner, modulation=None)
         model = cls(Path(), config, *read_format(record), learner, {}, 0, Seen(), network, trust=trust)
         model = dataclasses.replace(model, precision=record.get("precision", model.precision))
@@ -149,12 +152,14 @@ class Model:
         params: Variables,
         network: Pretrained | None = None,
     ) -> Model:
-        config = base_config("protonet")
+        is_prompted = isinstance(body.architecture, LanguageModel)
+        config = base_config("meta_icl" if is_prompted else "protonet")
         config.update_from_flattened_dict({"model.backbone": name, "data.name": "", "task.queries": 15})
         variables: Variables = {"params": params | {"head": {}}, STATISTICS: {}}
         learner = build_learner(config, body)
-        model = cls(Path(name), config, encoding, Classes(), learner, variables, 0, Seen(), network)
-        return model.using(DEFAULT_METHOD)
+        target = learner.target_for(Classes())
+        model = cls(Path(name), config, encoding, target, learner, variables, 0, Seen(), network)
+        return model if is_prompted else model.using(DEFAULT_METHOD)
 
     @property
     def is_trained(self) -> bool:
@@ -193,7 +198,9 @@ class Model:
         """The same backbone under one of `METHODS`, or under your own. None keeps the model as it is."""
         if method is None or self._is_own(method):
             return self
-        if not isinstance(own := self.learner, Composed):
+        if isinstance(own := self.learner, Prompted):
+            return dataclasses.replace(self, learner=own.for_testing(method), method=method)
+        if not isinstance(own, Composed):
             raise UserError(f"{self.method_name} has no backbone for {method} to use: leave out the method.")
         network, view = self.network, self._second_view(method)
         body = network.backbone(self.config.model.blocks, second_view=bool(view)) if network else own.backbone
@@ -215,6 +222,12 @@ class Model:
         return dataclasses.replace(
             self, learner=dataclasses.replace(learner, modulation=own.modulation), method=method
         )
+
+    def answering(self, target: Target) -> Model:
+        """A language model takes classes and choices alike, whichever it was trained on. No other changes."""
+        if not isinstance(self.learner, Prompted):
+            return self
+        return dataclasses.replace(self, target=self.learner.target_for(target))
 
     def at(self, size: int | None = None, wanted: str = "float32") -> Model:
         """The same for pictures of another size, with a transformer's products in that precision."""
@@ -261,12 +274,14 @@ class Model:
         """A task whose inputs are zeros, for its shapes."""
         encoding, (targets, width) = encoding or self.encoding, self.target.made_up(examples, ways)
         inputs = encoding.to_float(jnp.zeros((examples, *encoding.shape), encoding.dtype))
-        return Task(*[Examples(inputs, jnp.array(targets), None, width, self.target)] * 2)
+        names = spelt(self.target, ["a"] * ways)
+        return Task(*[Examples(inputs, jnp.array(targets), None, width, self.target, names)] * 2)  # type: ignore[arg-type]
 
     def calibrated(self, tester: Learner) -> Calibrated:
         """The tester with calibrated confidences. A run's own head starts from its trained scale."""
         require_kind(self.target, Calibrated.targets, "Calibration")
-        if self.method is None and tester.predictor_name == self.learner.predictor_name:
+        is_own = self.method is None and tester.predictor_name == self.learner.predictor_name
+        if is_own or isinstance(tester, Prompted):
             return Calibrated(tester)
         if self.network and isinstance(self.network.architecture, Whisper):
             return Calibrated(tester, WHISPER_PRIOR)

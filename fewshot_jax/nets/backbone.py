@@ -23,12 +23,14 @@ class Backbone:
         frozen: Components whose parameters get no gradient.
         weights: Gives the parameters to start from, in place of random ones.
         normalises: Whether any component may measure statistics of its batch.
+        architecture: Of a pretrained network.
     """
 
     components: tuple[tuple[str, nn.Module], ...]
     frozen: tuple[str, ...] = ()
     weights: Callable[[], Tree] | None = None
     normalises: bool = True
+    architecture: Any = None
 
     @classmethod
     def of(cls, **components: nn.Module) -> Self:

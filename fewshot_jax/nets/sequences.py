@@ -1,6 +1,7 @@
 """Transformers over sequences of any length. Attention stays within windows, and zeros are padding."""
 
 import dataclasses
+import functools
 import math
 
 import flax.linen as nn
@@ -41,7 +42,8 @@ class WindowedBlock(Block):
         if buckets := self.sizes.distance_buckets:
             scores = self.param("distances", nn.initializers.zeros, (self.sizes.heads, buckets))
             bias += scores[:, _distance_buckets(parts.shape[1], buckets)]
-        return joined(jnp.where(kept[..., None], self.run(parts, bias), 0), tokens.shape[0])
+        outputs = self.run(parts, functools.partial(self.sizes.attention, bias=bias))
+        return joined(jnp.where(kept[..., None], outputs, 0), tokens.shape[0])
 
 
 def present(sequences: jax.Array) -> jax.Array:

@@ -25,6 +25,7 @@ class Transformer:
         gated: SwiGLU in place of the activation.
         causal: A token attends to no later one.
         post_norm: The norms follow the residual sums, as in BERT.
+        rms_norm: The norms do not centre.
     """
 
     width: int
@@ -37,6 +38,7 @@ class Transformer:
     gated: bool = False
     causal: bool = False
     post_norm: bool = False
+    rms_norm: bool = False
 
     def attention(self, tokens: jax.Array, bias: jax.Array | None = None) -> jax.Array:
         """[n, tokens, width] -> the same. `bias` is added to the scores [n, heads, tokens, tokens]."""
@@ -69,7 +71,7 @@ class Transformer:
         return Dense(self.width, name="contract")(hidden)
 
     def norm(self, tokens: jax.Array, name: str) -> jax.Array:
-        return LayerNorm(self.epsilon, name=name)(tokens)
+        return LayerNorm(self.epsilon, not self.rms_norm, name=name)(tokens)
 
     def _by_head(self, tokens: jax.Array, name: str) -> jax.Array:
         return einops.rearrange(Dense(self.width, name=name)(tokens), "n t (h d) -> n h t d", h=self.heads)
@@ -102,17 +104,17 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        return self.run(tokens)
+        return self.run(tokens, self.sizes.attention)
 
-    def run(self, tokens: jax.Array, bias: jax.Array | None = None) -> jax.Array:
+    def run(self, tokens: jax.Array, attention: Callable[[jax.Array], jax.Array]) -> jax.Array:
         if self.sizes.post_norm:
-            tokens = self.sizes.norm(tokens + self.sizes.attention(tokens, bias), "norm1")
+            tokens = self.sizes.norm(tokens + attention(tokens), "norm1")
             return self.sizes.norm(tokens + self.sizes.mlp(tokens), "norm2")
         normed = self.sizes.norm(tokens, "norm1")
         if self.first_only:
             tokens, attended = tokens[:, :1], self.sizes.attention_of_one(normed[:, :1], normed)
         else:
-            attended = self.sizes.attention(normed, bias)
+            attended = attention(normed)
         tokens = tokens + self._scaled("gain1", attended)
         return tokens + self._scaled("gain2", self.sizes.mlp(self.sizes.norm(tokens, "norm2")))
 
@@ -126,16 +128,17 @@ class LayerNorm(nn.Module):
     """Its parameters are named as those of `Norm` are, so that one pattern selects both."""
 
     epsilon: float
+    centres: bool = True
 
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, tokens.shape[-1:])
         shift = self.param("shift", nn.initializers.zeros, tokens.shape[-1:])
-        return standardised(tokens, self.epsilon) * scale + shift
+        return standardised(tokens, self.epsilon, self.centres) * scale + shift
 
 
-def standardised(tokens: jax.Array, epsilon: float) -> jax.Array:
-    centred = tokens - tokens.mean(axis=-1, keepdims=True)
+def standardised(tokens: jax.Array, epsilon: float, centres: bool = True) -> jax.Array:
+    centred = tokens - tokens.mean(axis=-1, keepdims=True) if centres else tokens
     return centred * jax.lax.rsqrt(jnp.square(centred).mean(axis=-1, keepdims=True) + epsilon)
 
 

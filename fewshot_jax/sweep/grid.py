@@ -11,16 +11,19 @@ from ml_collections import ConfigDict
 from fewshot_jax import heads
 from fewshot_jax.config.build import build_shape
 from fewshot_jax.data import native_size, sources
+from fewshot_jax.data.loading import target_at
 from fewshot_jax.data.sampling import EpisodeShape, fixed_shape
 from fewshot_jax.errors import UserError, require_choice
+from fewshot_jax.learners import Composed
 from fewshot_jax.learners.calibrated import Calibrated
+from fewshot_jax.learners.prompted import SCORINGS
 from fewshot_jax.model import Model
 from fewshot_jax.runtime.user_code import trusted
 from fewshot_jax.sweep.planner import Planner, Result, Test
 
 logger = logging.getLogger(__name__)
 
-PREDICTORS = (heads.Linear.name, *heads.UNTRAINED)
+PREDICTORS = (heads.Linear.name, *heads.UNTRAINED, *SCORINGS)
 _SHARED_KEYS = ("seed", "eval.tasks", "task.queries", "task.label_noise")
 
 
@@ -73,13 +76,16 @@ def _tests(model: Model, first: ConfigDict, grid: Grid, skipped: dict[str, None]
     config.update_from_flattened_dict({key: first[key] for key in _SHARED_KEYS})
     tasks = config.eval.tasks if grid.tasks is None else grid.tasks
     seed = config.seed if grid.seed is None else grid.seed
-    is_untrained = model.method is not None and isinstance(model.target, Calibrated.targets)
-    calibrate = is_untrained if grid.calibrate is None else grid.calibrate
+    is_untrained = model.method is not None and isinstance(model.learner, Composed)
+    calibrate = is_untrained and isinstance(model.target, Calibrated.targets)
+    calibrate = calibrate if grid.calibrate is None else grid.calibrate
     own = sources.parse_names(config.data.test or config.data.name)
     if not (names := grid.datasets or [trusted(name, model.trust, "dataset") for name in own]):
         raise UserError(f"{model.path} has no dataset of its own: name some with --datasets.")
 
-    for name, shape in itertools.product(dict.fromkeys(names), _shapes(model, config, grid)):
+    suited = {name: model.answering(target_at(name)) for name in names}
+    cells = [(name, own, shape) for name, own in suited.items() for shape in _shapes(own, config, grid)]
+    for name, model, shape in cells:
         size = native_size(name) if grid.image_size == "native" else grid.image_size
         assert not isinstance(size, str)
         encoding, learners = model.encoding.resized(size), dict[Any, None]()

@@ -5,12 +5,26 @@ from typing import Any
 
 from fewshot_jax.targets.base import Estimate, Outputs, Scores, Target
 from fewshot_jax.targets.classes import ABSENT_LOGIT, Classes
+from fewshot_jax.targets.edits import Edits
 from fewshot_jax.targets.mixture import Mixture
 from fewshot_jax.targets.reals import Reals
+from fewshot_jax.targets.words import Choices, Names
 
-__all__ = ["ABSENT_LOGIT", "Classes", "Estimate", "Mixture", "Outputs", "Reals", "Scores", "Target"]
+__all__ = [
+    "ABSENT_LOGIT",
+    "Choices",
+    "Classes",
+    "Edits",
+    "Estimate",
+    "Mixture",
+    "Names",
+    "Outputs",
+    "Reals",
+    "Scores",
+    "Target",
+]
 
-_KINDS: dict[str, Any] = {each.kind: each for each in (Classes, Reals)}
+_KINDS: dict[str, Any] = {each.kind: each for each in (Classes, Reals, Names, Choices, Edits)}
 
 
 def from_record(record: Mapping[str, Any]) -> Target:

@@ -20,10 +20,10 @@ _DIGITS = {"accuracy": 2, "ci95": 2, "nll": 4, "ece": 4}
 
 
 @dataclasses.dataclass(frozen=True)
-class Classes(Target):
-    """Targets are int [n], from 0 to below the examples' `ways`. Outputs are logits [n, ways]."""
+class Categorical(Target):
+    """Targets are int [n]: each one's place among its outputs, which are logits."""
 
-    kind, headline, title = "classes", "accuracy", "Accuracy, %"
+    headline, title = "accuracy", "Accuracy, %"
     formats: ClassVar = {"accuracy": ".2f", "ci95": ".2f", "nll": ".3f", "ece": ".3f"}
 
     def losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
@@ -54,6 +54,13 @@ class Classes(Target):
 
     def summary(self, figures: Mapping[str, Any]) -> str:
         return f"{figures['accuracy']:.2f} ± {figures['ci95']:.2f}%"
+
+
+@dataclasses.dataclass(frozen=True)
+class Classes(Categorical):
+    """Targets are int [n], from 0 to below the examples' `ways`. Outputs are logits [n, ways]."""
+
+    kind = "classes"
 
     def as_vectors(self, examples: Examples) -> jax.Array:
         return examples.membership.astype(examples.inputs.dtype)

@@ -15,7 +15,8 @@ from tqdm.auto import tqdm
 
 from fewshot_jax.data.episodes import Episodes
 from fewshot_jax.errors import UserError
-from fewshot_jax.evaluation import evaluate, evaluate_all
+from fewshot_jax.evaluation import evaluate_all
+from fewshot_jax.evaluation.evaluator import Embedded
 from fewshot_jax.learner import Learner, Variables
 from fewshot_jax.training.curve import plot_curve
 from fewshot_jax.training.interruption import deferred_signals
@@ -76,6 +77,7 @@ def _train_together(
         logger.info("Resuming from step %d.", start)
     states = trainer.stack([_resume(trainer, run, start) for run in runs])
     seeds, pauses = [run.seed for run in runs], [start, *schedule.pauses(start)]
+    has_saved, embedded = False, Embedded()
 
     progress = tqdm(total=schedule.steps, initial=start, desc="train", unit="step", disable=None)
     with deferred_signals() as interrupted, progress:
@@ -97,11 +99,15 @@ def _train_together(
                     run.workdir.log(step, row)
                 if due or halt:
                     state = jax.tree.map(lambda leaf, index=index: np.array(leaf)[index, ...], states)
+                    if not has_saved:
+                        run.workdir.freeze(step, state.variables, trainer.learner.frozen_params)
                     if due:
-                        state = _validate(trainer, run, step, state, row, schedule, validation)
+                        state = _validate(trainer, run, step, state, row, schedule, validation, embedded)
                         validated.append(state)
                     # It goes last: until it is there, a restart repeats all the above.
-                    run.workdir.latest.save(step, flax.serialization.to_state_dict(state))
+                    trained = state._replace(variables=_trained(state.variables, trainer.learner))
+                    run.workdir.latest.save(step, flax.serialization.to_state_dict(trained))
+            has_saved |= due
             states = trainer.stack(validated) if due else states
             progress.set_postfix(loss=f"{metrics['loss'].mean():.3f}")
             if halt:
@@ -114,7 +120,7 @@ def _resume(trainer: Trainer, run: Run, step: int) -> TrainState:
     state = trainer.init(run.seed)
     run.workdir.forget_metrics_after(step)
     if step:
-        return flax.serialization.from_state_dict(state, run.workdir.latest.load())
+        return flax.serialization.from_state_dict(state, run.workdir.load("latest"))
     if run.earlier is None:
         return state
     return state._replace(variables=trainer.learner.inherit(state.variables, run.earlier))
@@ -128,6 +134,7 @@ def _validate(
     row: dict[str, float],
     schedule: Schedule,
     validation: Episodes | None,
+    embedded: Embedded,
 ) -> TrainState:
     """Validates, logs, and keeps the best variables so far. Returns the state with the learner's choices."""
     merit, variables = float(step), state.variables
@@ -138,14 +145,26 @@ def _validate(
             return np.array([validation.target.merit(scores) for [scores] in found])
 
         variables, tasks = trainer.learner.choose(variables, fitness), schedule.validation_tasks
-        scores = evaluate(trainer.learner, variables, validation, tasks, run.seed, trainer.parallel)
+        tester = trainer.learner.for_testing()
+        if not set(tester.embedding_variables(variables).get("params", ())) <= set(tester.frozen_params):
+            embedded = {}  # The next checkpoint's will be others.
+        [[scores]] = evaluate_all(
+            [tester], [variables], validation, tasks, run.seed, trainer.parallel, embedded
+        )
         row = row | {f"val_{name}": estimate.mean for name, estimate in scores.items()}
         merit = validation.target.merit(scores)
     logger.info("seed %d, step %d: %s", run.seed, step, ", ".join(f"{k} {v:.4g}" for k, v in row.items()))
     run.workdir.log(step, row)
     run.workdir.write(CURVE, lambda path: plot_curve(run.workdir.metrics(), path))
-    run.workdir.keep_if_best(step, variables, merit)
+    run.workdir.keep_if_best(step, _trained(variables, trainer.learner), merit)
     return state._replace(variables=variables)
+
+
+def _trained(variables: Variables, learner: Learner) -> Variables:
+    params = variables["params"]
+    return variables | {
+        "params": {name: params[name] for name in params if name not in learner.frozen_params}
+    }
 
 
 def _require_finite(metrics: dict[str, np.ndarray], first: int, workdir: Workdir) -> None:

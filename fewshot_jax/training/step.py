@@ -13,7 +13,8 @@ import optax
 
 from fewshot_jax.data.dataset import SPLITS
 from fewshot_jax.data.episodes import Episodes, trim_padding
-from fewshot_jax.learner import Learner, Report, Variables
+from fewshot_jax.evaluation.embeddings import Embeddings
+from fewshot_jax.learner import Embedding, Learner, Report, Variables
 from fewshot_jax.runtime.parallel import Parallel
 from fewshot_jax.task import Metrics, Task
 
@@ -37,6 +38,7 @@ class Trainer:
     tasks_per_batch: int = 4
     augmentation: Callable[[Task, jax.Array], Task] | None = None
     parallel: Parallel = dataclasses.field(default_factory=Parallel.create)
+    _embeddings: list[Embeddings] = dataclasses.field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parallel", self.parallel.sharing(self.tasks_per_batch))
@@ -81,7 +83,7 @@ class Trainer:
             metrics, steps = pending.pop(0)
             return {name: np.asarray(values)[:steps] for name, values in metrics.items()}
 
-        for batch, steps in self.batches(seeds, start, stop):
+        for batch, steps in self.batches(seeds, start, stop, self._inputs(states)):
             states, metrics = self._update(states, np.int32(steps), batch)
             pending.append((metrics, steps))
             if len(pending) > 1:  # Stay one call ahead of the devices, and no more.
@@ -90,7 +92,9 @@ class Trainer:
                 break
         yield states, finished()
 
-    def batches(self, seeds: Sequence[int], start: int, stop: int) -> Iterator[tuple[Any, int]]:
+    def batches(
+        self, seeds: Sequence[int], start: int, stop: int, inputs: Embeddings | None = None
+    ) -> Iterator[tuple[Any, int]]:
         """Tasks with leading axes [steps, seeds, tasks], and how many of those steps to take."""
         per_call = self.steps_per_call(len(seeds))
         calls = range(start, stop, per_call)
@@ -108,9 +112,25 @@ class Trainer:
         for call, step in enumerate(calls):
             rows, numbers = jax.tree.map(operator.itemgetter(call), arranged)
             yield (
-                self.parallel.share_out(trim_padding(rows), numbers, self.episodes.take_for(rows)),
+                self.parallel.share_out(
+                    trim_padding(rows), numbers, (inputs or self.episodes).take_for(rows)
+                ),
                 min(per_call, stop - step),
             )
+
+    def _inputs(self, states: TrainState) -> Embeddings | None:
+        if self._split and not self._embeddings:
+            variables = jax.tree.map(
+                lambda leaf: np.array(leaf)[0], self.learner.embedding_variables(states.variables)
+            )
+            self._embeddings.append(Embeddings(self._split[0], variables, self.episodes, self.parallel))
+        return next(iter(self._embeddings), None)
+
+    @functools.cached_property
+    def _split(self) -> tuple[Embedding, Learner] | None:
+        """A first stage that runs once for each input, if there is one, and the learner that follows it."""
+        is_fixed = self.learner.trains_on_embeddings and not self.augmentation
+        return self.learner.split_embedding() if is_fixed else None
 
     @functools.cached_property
     def _update(self) -> Any:
@@ -145,16 +165,24 @@ class Trainer:
         return lambda seed: jax.tree.unflatten(jax.tree.structure(shapes), run(traced.consts, seed)), shapes
 
     def _step(self, state: TrainState, tasks: Task, numbers: Any) -> tuple[TrainState, Metrics]:
-        def loss(params: Any, task: Task, seed: jax.Array, index: jax.Array) -> tuple[jax.Array, Report]:
+        def loss(trained: Any, task: Task, seed: jax.Array, index: jax.Array) -> tuple[jax.Array, Report]:
             key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), _TASK_STREAM), index)
             augment_key, key = jax.random.split(key)
+            variables = state.variables | {"params": params | trained}
+            if self._split:
+                return self._split[1].loss(variables, task, key)
             task = self.episodes.encoding.floats(task)
             task = self.augmentation(task, augment_key) if self.augmentation else task
-            return self.learner.loss(state.variables | {"params": params}, task, key)
+            return self.learner.loss(variables, task, key)
+
+        def own(tree: dict[str, Any]) -> dict[str, Any]:
+            return {name: part for name, part in tree.items() if name not in self.learner.frozen_params}
 
         params = state.variables["params"]
-        gradient, report = self.parallel.mean_gradient(loss, params, tasks, *numbers)
-        updates, optimizer = self.optimizer.update(gradient, state.optimizer, params)
-        variables = state.variables | report.state | {"params": optax.apply_updates(params, updates)}
+        gradient, report = self.parallel.mean_gradient(loss, own(params), tasks, *numbers)
+        whole = optax.tree.zeros_like(params) | gradient
+        updates, optimizer = self.optimizer.update(whole, state.optimizer, params)
+        params = params | optax.apply_updates(own(params), updates := own(updates))
+        variables = state.variables | report.state | {"params": params}
         norms = {"gradient_norm": optax.tree.norm(gradient), "update_norm": optax.tree.norm(updates)}
         return TrainState(variables, optimizer), report.metrics | norms

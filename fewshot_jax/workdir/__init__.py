@@ -8,7 +8,7 @@ import math
 import os
 import shutil
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,7 @@ class Workdir:
             self.path / _CHECKPOINTS / "latest", 2, "delete it to go on from the one before"
         )
         self.best = Checkpoints(self.path / _CHECKPOINTS / "best", 1, "evaluate with --checkpoints=latest")
+        self._frozen = Checkpoints(self.path / _CHECKPOINTS / "frozen", 1, "train again in a new workdir")
 
     def for_seed(self, seed: int) -> Workdir:
         """Where a run of several seeds keeps this one."""
@@ -179,10 +180,23 @@ class Workdir:
         if kept is None or (kept < step and merit > self.best.load()["merit"]):
             self.best.save(step, {"variables": variables, "merit": np.array(merit)})
 
+    @_first_process_only
+    def freeze(self, step: int, variables: Variables, names: Sequence[str]) -> None:
+        """Stores those of the parameters once, so that checkpoints can leave them out."""
+        if names and step > (self._frozen.step() or 0):
+            self._frozen.save(step, {name: variables["params"][name] for name in names})
+
+    def load(self, checkpoint: str) -> dict[str, Any]:
+        """The `best` or the `latest` checkpoint, with the frozen parameters."""
+        stored = {"best": self.best, "latest": self.latest}[checkpoint].load()
+        if self._frozen.step() is not None:
+            stored["variables"]["params"] |= self._frozen.load()
+        return stored
+
     def variables(self, checkpoint: str = "best") -> tuple[Variables, int]:
         """The variables of the `best` or the `latest` checkpoint, and their step."""
         checkpoints = {"best": self.best, "latest": self.latest}[checkpoint]
         if (step := checkpoints.step()) is None:
             remedy = checkpoints.fallback if self.latest.step() else "let its training run for longer"
             raise UserError(f"{self.path} has no {checkpoint} checkpoint: {remedy}.")
-        return checkpoints.load()["variables"], step
+        return self.load(checkpoint)["variables"], step

@@ -25,6 +25,10 @@ class Augmentation:
     flip: bool = False
     colour: bool = False
 
+    def __bool__(self) -> bool:
+        """Whether it changes anything."""
+        return self.crop or self.flip or self.colour
+
     def __call__(self, task: Task, key: jax.Array) -> Task:
         if self == Augmentation():
             return task

@@ -51,6 +51,11 @@ class Texts(Reader[Tokens]):
     def encode(self, content: str, name: str) -> np.ndarray:
         if not len(tokens := self.encoding.encode(content)):
             raise UserError(f"{name} has nothing that this model can read; fill it in or leave it out.")
+        if self.encoding.causal and len(tokens) > (most := self.encoding.window):
+            raise UserError(
+                f"{name} has {len(tokens):,} tokens, and this language model takes {most:,}; shorten it, "
+                "or use a sentence encoder."
+            )
         return tokens
 
     def labelled(self, path: Path, several: bool = False) -> Items:

@@ -9,7 +9,8 @@ import numpy as np
 
 from fewshot_jax.data.encoding import Encoding
 from fewshot_jax.data.sequences import SHORTEST
-from fewshot_jax.nets.hub import SENTENCE_ENCODER, tokeniser
+from fewshot_jax.nets import tokeniser
+from fewshot_jax.nets.hub import SENTENCE_ENCODER
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Tokens(Encoding):
         vocabulary: The tokeniser's whole definition, as `tokeniser.packed` gives it. Without one, the tokens
             are UTF-8 bytes.
         prefix: What the encoder was trained to find before each text.
+        causal: It is for a language model's prompts, so a text has only its own tokens, and one window.
     """
 
     kind, dtype, is_sequence, batch_values = "texts", np.int32, True, 192
@@ -29,6 +31,7 @@ class Tokens(Encoding):
     window: int = 256
     prefix: str = ""
     lower_case: bool = False
+    causal: bool = False
 
     @property
     def shape(self) -> tuple[int]:
@@ -42,6 +45,8 @@ class Tokens(Encoding):
         """It is empty if the tokeniser finds nothing in the text."""
         if not self.vocabulary:
             return np.frombuffer(text.encode(), np.uint8).astype(np.int32) + 1
+        if self.causal:
+            return np.array(tokeniser.plain_ids(self.vocabulary, text), np.int32)
         ids, start = self._ids(self.prefix + text), self._start
         windows = itertools.batched(ids[len(start) : -1], self.window - len(start) - 1, strict=False)
         return np.array([each for window in windows for each in (*start, *window, ids[-1])], np.int32) + 1

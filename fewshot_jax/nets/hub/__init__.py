@@ -10,8 +10,9 @@ import jax
 import numpy as np
 
 from fewshot_jax.errors import UserError
+from fewshot_jax.nets import tokeniser
 from fewshot_jax.nets.backbone import Backbone, Tree
-from fewshot_jax.nets.hub import resnets, sentences, tokeniser, transformers, whispers
+from fewshot_jax.nets.hub import language_models, resnets, sentences, transformers, whispers
 from fewshot_jax.nets.hub.files import WEIGHTS, UnknownModel, json_of, path_of, tensors_of
 from fewshot_jax.nets.hub.layouts import Layout, Unsupported
 from fewshot_jax.nets.hub.network import Pretrained
@@ -37,7 +38,10 @@ _FAMILIES = {
     "resnet": resnets.from_transformers,
     "whisper": whispers.encoder,
 }
-_SUPPORTED = "DINOv2, SigLIP, CLIP, Google's ViT, ResNet-18 to ResNet-152, BERT's family, MPNet or Whisper"
+_SUPPORTED = (
+    "DINOv2, SigLIP, CLIP, Google's ViT, ResNet-18 to ResNet-152, BERT's family, MPNet, GPT-2, Llama "
+    "or Whisper"
+)
 
 
 def pretrained(name: str, blocks: int = 1) -> Backbone:
@@ -99,6 +103,8 @@ def _layout(name: str) -> Layout:
             return resnets.from_timm(config)
         if (kind := config.get("model_type")) in sentences.FAMILIES:
             return sentences.encoder(name, config)
+        if kind in language_models.FAMILIES:
+            return language_models.layout(name, config)
         if kind not in _FAMILIES:
             raise Unsupported(f"a {kind or config.get('architecture') or 'unknown'} model")
         return _FAMILIES[kind](config, json_of(name, _PROCESSOR))

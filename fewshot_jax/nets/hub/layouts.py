@@ -15,7 +15,7 @@ from fewshot_jax.nets.vit import ViT
 Json = Mapping[str, Any]
 
 _MODEL_PREFIX = re.compile(
-    r"^(vit|dinov2|dinov2_with_registers|resnet|clip|siglip|bert|distilbert|roberta|mpnet|model)\."
+    r"^(vit|dinov2|dinov2_with_registers|resnet|clip|siglip|bert|distilbert|roberta|mpnet|model|transformer(?=\.(w|h\.|ln_f)))\."
 )
 # The tensors of a network's body, as against its heads and what only its training used.
 _BODY = re.compile(

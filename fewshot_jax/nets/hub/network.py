@@ -10,13 +10,16 @@ import jax.numpy as jnp
 
 from fewshot_jax.errors import UserError
 from fewshot_jax.nets.backbone import Backbone, Tree
+from fewshot_jax.nets.language_model import LanguageModel
 from fewshot_jax.nets.resnet import ResNet
 from fewshot_jax.nets.sentence_encoder import SentenceEncoder
 from fewshot_jax.nets.vit import ViT
 from fewshot_jax.nets.whisper import Whisper
 
 _VIEWED = (ViT, SentenceEncoder)
-_FAMILIES: dict[str, Any] = {each.__name__: each for each in (ViT, ResNet, SentenceEncoder, Whisper)}
+_FAMILIES: dict[str, Any] = {
+    each.__name__: each for each in (ViT, ResNet, SentenceEncoder, Whisper, LanguageModel)
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Pretrained:
         reads_text: Whether it can embed a class's name, by itself or by a text tower.
     """
 
-    architecture: ViT | ResNet | SentenceEncoder | Whisper
+    architecture: ViT | ResNet | SentenceEncoder | Whisper | LanguageModel
     preprocessing: ImageInputs | None = None
     mean: tuple[float, ...] = ()
     deviation: tuple[float, ...] = ()
@@ -65,7 +68,11 @@ class Pretrained:
         )
         divided = weights and _ByComponent(weights, early.blocks)
         return Backbone(
-            (("early", early), ("penult", penult)), frozen=("early",), weights=divided, normalises=False
+            (("early", early), ("penult", penult)),
+            frozen=("early",),
+            weights=divided,
+            normalises=False,
+            architecture=self.architecture,
         )
 
     def maps(self, blocks: int, params: Tree, images: jax.Array) -> jax.Array:

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from fewshot_jax.nets import tokeniser
 from fewshot_jax.nets.backbone import Tree
-from fewshot_jax.nets.hub import tokeniser, transformers
+from fewshot_jax.nets.hub import transformers
 from fewshot_jax.nets.hub.files import json_of, optional_json, path_of
 from fewshot_jax.nets.hub.layouts import Json, Layout, Tensors, Unsupported, require_options
 from fewshot_jax.nets.hub.network import Pretrained

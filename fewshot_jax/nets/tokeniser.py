@@ -30,6 +30,11 @@ def unpacked(definition: str) -> Any:
     return tokeniser
 
 
+def plain_ids(definition: str, text: str) -> list[int]:
+    """Without a first or a last token, and each plus 1, as 0 is padding."""
+    return [each + 1 for each in unpacked(definition).encode(text, add_special_tokens=False).ids]
+
+
 def checksum(definition: str) -> str:
     return f"{zlib.crc32(definition.encode()):08x}"
 

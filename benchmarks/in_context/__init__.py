@@ -1,0 +1,1 @@
+"""Measures the systems that learn in context."""

@@ -1,0 +1,57 @@
+"""A split's embeddings by row, each computed once."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from fewshot_jax.data.episodes import Episodes, Take
+from fewshot_jax.data.sequences import stacked
+from fewshot_jax.evaluation.batched import Batched
+from fewshot_jax.learner import Embedding, Variables
+from fewshot_jax.runtime.parallel import Parallel
+from fewshot_jax.task import Task
+
+
+class Embeddings:
+    def __init__(
+        self, embedding: Embedding, variables: Variables, episodes: Episodes, parallel: Parallel
+    ) -> None:
+        self._embedding, self._variables, self._episodes, self._parallel = (
+            embedding,
+            variables,
+            episodes,
+            parallel,
+        )
+        self._values: dict[int, np.ndarray] = {}
+
+    def add(self, rows: np.ndarray) -> None:
+        """Embeds those that are new."""
+        new, episodes = (
+            np.array([row for row in rows.tolist() if row not in self._values], int),
+            self._episodes,
+        )
+        if not len(new):
+            return
+        embed = Batched(self._embedding, self._variables, self._parallel, episodes.encoding)
+        if episodes.lengths_vary:
+            length = embedded_like(self._embedding, self._variables, episodes).shape[1]
+            values = stacked([each[:length] for each in embed.each(episodes.sequences(new))], length)
+        else:
+            values = embed(new, episodes.take)
+        self._values.update(zip(new.tolist(), values, strict=True))
+
+    def take_for(self, drawn: Task) -> Take:
+        """As `Episodes.take_for`, but it gives embeddings."""
+        self.add(np.union1d(drawn.support.inputs, drawn.query.inputs))
+        return self._take
+
+    def _take(self, rows: np.ndarray) -> np.ndarray:
+        values = np.array([self._values[row] for row in np.ravel(rows).tolist()])
+        return values.reshape(np.shape(rows) + values.shape[1:])
+
+
+def embedded_like(embedding: Embedding, variables: Variables, episodes: Episodes) -> Any:
+    """The shape and type of the embedding of a batch of one input."""
+    stored = jax.ShapeDtypeStruct((1, *episodes.input_like.shape), episodes.input_like.dtype)
+    return jax.eval_shape(embedding, variables, jax.eval_shape(episodes.encoding.to_float, stored))
