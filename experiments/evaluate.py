@@ -103,7 +103,8 @@ def main(argv: list[str]) -> None:
 
 
 def _show(rows: Sequence[dict[str, Any]], models: Sequence[Model], output: Path | None) -> None:
-    columns, formats = list(rows[0]), models[0].target.formats
+    columns, formats = list(max(rows, key=len)), models[0].target.formats  # Choices have no ways.
+    rows = [dict.fromkeys(columns, "") | row for row in rows]
     shown = columns[: columns.index("split")]
     shown += [name for name in formats if name not in shown and any(row[name] != "" for row in rows)]
     shown += ["checkpoint_step", "workdir"] if models[1:] else []
@@ -115,8 +116,10 @@ def _show(rows: Sequence[dict[str, Any]], models: Sequence[Model], output: Path 
 
 def _curve_names(rows: Sequence[dict[str, Any]]) -> list[str]:
     """Each cell's method, and the settings in which the cells differ."""
-    differing = [column for column in _SETTINGS if len({row[column] for row in rows}) > 1]
-    return [", ".join([row["method"], *(f"{column}={row[column]}" for column in differing)]) for row in rows]
+    differing = [column for column in _SETTINGS if len({row.get(column) for row in rows}) > 1]
+    return [
+        ", ".join([row["method"], *(f"{column}={row.get(column)}" for column in differing)]) for row in rows
+    ]
 
 
 def _integers(flag: str, values: list[str]) -> list[int]:

@@ -10,6 +10,7 @@ from fewshot_jax.classifier.fitted import Fitted
 from fewshot_jax.classifier.labels import Labels
 from fewshot_jax.classifier.names import descriptions_of
 from fewshot_jax.classifier.rule import Rule
+from fewshot_jax.data.class_split import require_distinct_spellings
 from fewshot_jax.data.encoding import Items
 from fewshot_jax.data.files.delimited import BETWEEN_LABELS
 from fewshot_jax.errors import UserError
@@ -91,7 +92,11 @@ def labelled(fitted: Fitted, path: Path) -> tuple[Items, Labels]:
     cells = (
         map(str.strip, each.split(BETWEEN_LABELS)) if fitted.multilabel else [each] for each in found.labels
     )
-    return found, [tuple(classes.get(x, x) for x in cell if x) for cell in cells]
+    labels = [tuple(classes.get(x, x) for x in cell if x) for cell in cells]
+    known = dict.fromkeys(map(text, [*classes, *fitted.named]), "of the classifier")
+    if known and (new := sorted({text(label) for each in labels for label in each} - known.keys())):
+        require_distinct_spellings(known | dict.fromkeys(new, str(path)))
+    return found, labels
 
 
 def uses_cache() -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from fewshot_jax.classifier.fitted import Answer, Fitted
 from fewshot_jax.classifier.rule import Rule
 from fewshot_jax.data.encoding import Items
-from fewshot_jax.data.files.delimited import BETWEEN_LABELS
+from fewshot_jax.data.files.delimited import BETWEEN_LABELS, word
 
 from ..outputs import write_csv
 
@@ -75,7 +75,7 @@ class Table:
         texts, given = self.queries.texts, self.queries.columns
         header = ["text" if texts else "path", "label", "confidence", *optional, *further]
         for heading, _ in given:
-            while heading in header:
+            while word(heading) in map(word, header):
                 heading = f"input_{heading}"
             header.append(heading)
 

@@ -18,7 +18,6 @@ from fewshot_jax.learners import Composed
 from fewshot_jax.learners.calibrated import Calibrated
 from fewshot_jax.model import DEFAULT, DEFAULT_METHOD, FEATURES, Model
 from fewshot_jax.nets.hub import SENTENCE_ENCODER
-from fewshot_jax.targets import Classes
 from fewshot_jax.targets.base import require_kind
 from fewshot_jax.task import Examples
 
@@ -63,7 +62,7 @@ def open_model(
         trusted = [*([trust] if isinstance(trust, str) else trust), method or ""]
         default = DEFAULT_FOR_NAMES if has_names and kind == "images" else DEFAULTS.get(kind or "", "")
         opened = Model.load(model or default, "best", backbone, trusted)
-    opened = opened.answering(Classes())
+    opened = opened.answering()
     require_kind(opened.target, Calibrated.targets, f"A classifier on {opened.path}")
     chooses = not (method or opened is model or opened.is_trained) and isinstance(opened.learner, Composed)
     return opened.using(heads.Selected.name if chooses else method).at(size, precision)

@@ -162,7 +162,8 @@ class Fitted(Embeds):
 
     @functools.cached_property
     def _decide(self) -> Batched:
-        return Batched(self.decision, self.state)
+        stored = self.decision.encoding
+        return Batched(self.decision, self.state, sized_as=stored if stored and stored.is_sequence else None)
 
     def _classes_of(self, labels: Labels) -> np.ndarray:
         shown, classes = classes_of(labels), classes_of([*labels, self.named])
@@ -185,6 +186,8 @@ class Fitted(Embeds):
     def _require_abilities(self, classes: np.ndarray) -> None:
         if self.multilabel and not self.can_grow:
             raise UserError("Several labels for an input need a pretrained network, under auto or lda.")
+        if self.named and (kind := self.model.encoding.kind) not in NAMINGS:
+            raise UserError(f"{kind.capitalize()} cannot be labelled by name: give examples of every class.")
         if self.named and (self.multilabel or not self._reads_text):
             raise UserError(
                 f"Classes by name need one label for each input, and a model that reads text, such as "

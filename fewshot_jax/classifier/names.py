@@ -1,5 +1,6 @@
 """Classes by their names, for a model that reads text. The examples say how far to trust them."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -48,7 +49,8 @@ class Naming(NamedTuple):
         """What the model reads for a label such as `012.Barn_Swallow`. Without a letter, that is nothing."""
         if description:
             return (description,)
-        name = " ".join(words(label).replace("/", " ").split()) if isinstance(label, str) else ""
+        name = re.sub(r"^\d+[._]+(?=[^\W\d])", "", label if isinstance(label, str) else "")
+        name = words(name.replace("/", " "))
         return tuple(template.format(name) for template in self.templates if any(map(str.isalpha, name)))
 
 

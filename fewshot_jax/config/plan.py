@@ -71,6 +71,8 @@ class Plan(NamedTuple):
         wanted, learner = wanted or _format(config), build_learner(config, stand_in)
         wanted = wanted._replace(target=learner.target_for(wanted.target))
         learner.require_target(wanted.target)
+        if not wanted.target.survives_transforms and (used := [key for key in TRANSFORMS if config[key]]):
+            raise UserError(f"{used[0]} would not fit {wanted.target.kind}: unset it.")
         shape, by_classes = build_shape(config, wanted.target), train.objective == "classes"
         has_first_stage = bool(pretrain.steps) and not pretrain.workdir
         if by_classes or has_first_stage:

@@ -94,6 +94,11 @@ def _of_file(path: Path, signature: str) -> str:
     if reading.has_texts(path, reading.SURE_HEADINGS) or tables.lists_files(path, reading.TEXTS):
         return Tokens.kind
     if path.suffix.lower() in delimited.SUFFIXES and table.has_features(path):
+        if heading := reading.prose_heading(path):
+            raise UserError(
+                f"{path} has numbers, and texts under {heading!r}: head that column `text` to use the texts, "
+                "or `notes` to use the numbers."
+            )
         return Standardisation.kind
     return Tokens.kind if reading.has_texts(path) else Preprocessing.kind
 

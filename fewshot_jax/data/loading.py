@@ -31,7 +31,7 @@ from fewshot_jax.data.vectors.standardisation import Standardisation
 from fewshot_jax.errors import UserError
 from fewshot_jax.runtime import user_code
 from fewshot_jax.runtime.paths import user_path
-from fewshot_jax.targets import Choices, Classes, Edits, Names, Target
+from fewshot_jax.targets import Classes, Edits, Names
 
 logger = logging.getLogger(__name__)
 
@@ -73,11 +73,6 @@ def load_dataset(
 
 def default_format(name: str) -> Format:
     return _find(name).format(False)
-
-
-def target_at(name: str) -> Target:
-    """Choices for a file or folder of tasks, and otherwise classes. It opens no other data."""
-    return Choices() if name and name not in BUILT_IN and questions.are_at(user_path(name)) else Classes()
 
 
 def open_dataset(name: str, wanted: Format, for_testing: bool = False) -> Dataset:
@@ -131,7 +126,7 @@ def _find(name: str) -> _Found:
     if user_code.names_code(name):
         return _from_code(user_code.absolute(name), user_code.source_of(name))
     path = text.BUNDLED.get(name) or user_path(name)
-    if target_at(name) == Choices():
+    if name and name not in BUILT_IN and questions.are_at(path):
         return _known(questions.FORMAT, functools.partial(questions.load, path.absolute()))
     kind = kind_of(path) if name and name not in BENCHMARKS else None
     if kind == Standardisation.kind:

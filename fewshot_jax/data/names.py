@@ -16,9 +16,9 @@ from fewshot_jax.targets import Names, Target
 
 
 def words(label: Any) -> str:
-    """`Barn Swallow` for `012.Barn_Swallow`, and `toucan` for miniImageNet's `n01843383`."""
+    """`Barn Swallow` for `012.Barn_Swallow`, `2 stars` for `2_stars`, `toucan` for `n01843383`."""
     name = label.decode("latin-1") if isinstance(label, bytes) else str(label)
-    name = re.sub(r"^\d+[._]+(?=[^\W\d])", "", _wordnet().get(name, name))
+    name = re.sub(r"^\d+\.(?=[^\W\d])", "", _wordnet().get(name, name))
     return " ".join(name.replace("_", " ").split())
 
 

@@ -25,7 +25,8 @@ class Batched:
 
     One compiled program serves all of a shape, so no output depends on the others' number or order.
     Without `parallel`, it suits calls of any size: on a CPU, small batches run side by side on one device,
-    and a lone batch has all the cores to itself.
+    and a lone batch has all the cores to itself. A function that takes stored inputs as they are names their
+    encoding as `sized_as`, which decides the batches' size.
     """
 
     def __init__(
@@ -34,13 +35,14 @@ class Batched:
         state: Any,
         parallel: Parallel | None = None,
         encoding: Encoding | None = None,
+        sized_as: Encoding | None = None,
     ) -> None:
         is_cpu = jax.default_backend() == "cpu"
         self._parallel = parallel or Parallel.create(devices=1 if is_cpu else None)
         self._is_threaded = parallel is None and self._parallel.devices == 1
         self._function, self._state, self._encoding = function, self._parallel.replicate(state), encoding
         factor = (1 if self._is_threaded else 4) if is_cpu else _ACCELERATOR_BATCH
-        self._values = factor * (encoding or Encoding).batch_values
+        self._values = factor * (encoding or sized_as or Encoding).batch_values
 
     def __call__(
         self, inputs: Any, take: Callable[[np.ndarray], Any] | None = None, most: int = _MOST_INPUTS

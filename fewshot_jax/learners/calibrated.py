@@ -71,11 +71,13 @@ class Calibrated(Wrapper[Learner]):
 
     Attributes:
         budget: The input values times passes that leaving one out may cost. Past it, examples share folds.
+        most_held: If above 0, each fold holds out only so many of its examples.
     """
 
     targets: ClassVar = (Classes,)  # The kinds whose outputs are logits.
     prior: TemperaturePrior | None = None
     budget: int = 50_000_000
+    most_held: int = 0
 
     def adapt(self, variables: Variables, support: Examples, key: jax.Array) -> Scaled:
         return self.adapt_and_judge(variables, support, key)[0]
@@ -128,6 +130,9 @@ class Calibrated(Wrapper[Learner]):
         # Dealt out in order of class, a class's examples land in different folds.
         order = jnp.lexsort((support.targets, ~support.kept))
         dealt = jnp.pad(order, (0, -count % folds), constant_values=count).reshape(-1, folds).T
+        if self.most_held:
+            dealt = dealt[:, :: -(-dealt.shape[1] // self.most_held)]
+            judged &= jnp.zeros(count, bool).at[dealt].set(True, mode="drop")
         # A fold is too small a batch to normalise itself.
         judge = dataclasses.replace(self, learner=self.learner.inductive())
 

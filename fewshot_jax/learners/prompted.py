@@ -1,6 +1,7 @@
 """In-context classification (Brown et al., 2020), in MetaICL's format (Min et al., 2022)."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -11,12 +12,14 @@ from fewshot_jax.learner import Learner, Report, Shortened, Variables
 from fewshot_jax.learners.prompting import Rows, Scorer, fitted, joined, scrambled
 from fewshot_jax.nets.backbone import Backbone, Tree
 from fewshot_jax.nets.language_model import LanguageModel
+from fewshot_jax.runtime.parallel import largest_divisor
 from fewshot_jax.targets import ABSENT_LOGIT, Choices, Classes, Names, Target
 from fewshot_jax.targets.base import require_kind
 from fewshot_jax.targets.words import MOST_OPTIONS, NEXT_OPTION
 from fewshot_jax.task import Examples, Task
 
 SCORINGS = ("direct", "channel", "calibrated")
+_TOKENS_AT_ONCE = 1024
 _WITHOUT_CONTENT = ("N/A", "", "[MASK]")  # Zhao et al. (2021) calibrate on these.
 
 
@@ -55,6 +58,7 @@ class Prompt(NamedTuple):
     memory: Shortened  # The demonstrations' keys and values.
     names: jax.Array | None
     present: jax.Array | None
+    bias: jax.Array | None = None  # [1, ways], if all queries share it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,16 +139,17 @@ class Prompted(Learner):
             self.prompt(support),
         )
         memory = Shortened(Scorer(self.model, params).remember(tokens), dropped)
-        return Prompt(params, memory, support.names, support.target.present(support))
+        prompt = Prompt(params, memory, support.names, support.target.present(support))
+        if self.scoring != "calibrated" or support.names is None:
+            return prompt
+        return prompt._replace(bias=self._bias(prompt, self._questions(support.inputs, support.names)))
 
     def predict(self, adapted: Prompt, inputs: jax.Array, mask: jax.Array | None = None) -> jax.Array:
-        questions = self._questions(inputs, adapted.names)
-        allowed = jnp.arange(questions.ways) < questions.counts[:, None]
-        allowed &= True if adapted.present is None else adapted.present
-        logits = (self._channel if self.scoring == "channel" else self._direct)(adapted, questions)
-        if self.scoring == "calibrated":
-            logits -= self._bias(adapted, questions, allowed)
-        return jnp.where(allowed, logits, ABSENT_LOGIT)
+        """Some queries at a time, so that attention's memory stays bounded."""
+        length = self._questions(inputs, adapted.names).whole
+        size = largest_divisor(len(inputs), at_most=max(1, _TOKENS_AT_ONCE // length))
+        batches = inputs.reshape(-1, size, inputs.shape[1])
+        return jnp.concatenate(jax.lax.map(functools.partial(self._logits, adapted), batches))
 
     def loss(self, variables: Variables, task: Task, key: jax.Array) -> tuple[jax.Array, Report]:
         prompt, query = self.adapt(variables, task.support, key), task.query
@@ -177,6 +182,13 @@ class Prompted(Learner):
     def _scores(self, prompt: Prompt, rows: Rows, leaves: int = 0) -> jax.Array:
         return Scorer(self.model, prompt.params).log_probabilities(prompt.memory.kept, rows, leaves)
 
+    def _logits(self, prompt: Prompt, inputs: jax.Array) -> jax.Array:
+        questions = self._questions(inputs, prompt.names)
+        logits = (self._channel if self.scoring == "channel" else self._direct)(prompt, questions)
+        if self.scoring == "calibrated":
+            logits -= self._bias(prompt, questions) if prompt.bias is None else prompt.bias
+        return _allowed(logits, prompt, questions)
+
     def _direct(self, prompt: Prompt, questions: _Questions) -> jax.Array:
         between, within = self._separators
         pieces = Rows.of(between[-1:]), Rows.of(questions.texts), Rows.of(within, True), questions.options
@@ -194,11 +206,17 @@ class Prompted(Learner):
         blank = jnp.zeros((len(questions.texts), questions.ways), prompt.memory.kept[0].keys.dtype)
         return jax.lax.fori_loop(0, questions.counts.max(), add, blank)
 
-    def _bias(self, prompt: Prompt, questions: _Questions, allowed: jax.Array) -> jax.Array:
+    def _bias(self, prompt: Prompt, questions: _Questions) -> jax.Array:
         """The log of each option's mean probability after the texts without content."""
         tokens = list(map(self.model.tokens, _WITHOUT_CONTENT))
         length = max(map(len, tokens))
         texts = jnp.array([each + [0] * (length - len(each)) for each in tokens])
         blank = questions._replace(whole=length + questions.options.tokens.shape[1])
         logits = jax.lax.map(lambda text: self._direct(prompt, blank._replace(texts=text[None])), texts)
-        return jax.nn.logsumexp(jax.nn.log_softmax(jnp.where(allowed, logits, ABSENT_LOGIT)), axis=0)
+        return jax.nn.logsumexp(jax.nn.log_softmax(_allowed(logits, prompt, questions)), axis=0)
+
+
+def _allowed(logits: jax.Array, prompt: Prompt, questions: _Questions) -> jax.Array:
+    """The logits, with what is no option ruled out."""
+    is_option = jnp.arange(questions.ways) < questions.counts[:, None]
+    return jnp.where(is_option if prompt.present is None else prompt.present, logits, ABSENT_LOGIT)

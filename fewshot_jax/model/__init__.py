@@ -18,7 +18,7 @@ from fewshot_jax.config.build import build_learner
 from fewshot_jax.config.signature import SIGNATURE, agree, signature
 from fewshot_jax.data import Encoding, Format
 from fewshot_jax.data.leaks import Seen
-from fewshot_jax.data.loading import encoding_from_record
+from fewshot_jax.data.loading import default_format, encoding_from_record
 from fewshot_jax.data.names import spelt
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learner import Learner, Variables
@@ -46,6 +46,7 @@ DEFAULT = "facebook/dinov2-small"
 FEATURES = "features"  # The model without a network, for inputs that are features already.
 DEFAULT_METHOD = heads.ShrinkageLDA.name
 METHODS = (*heads.UNTRAINED, *adapters.METHODS)  # What any model's backbone can be used with.
+_MOST_HELD_FROM_A_PROMPT = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -113,7 +114,7 @@ class Model:
     def from_record(
         cls, record: Mapping[str, Any], backbone: str | None = None, trust: str | Sequence[str] = ()
     ) -> Model:
-        """The model that `record` describes, without variables. It opens no connection."""
+        """The model that `record` describes, without variables. Only a captioner looks up a network."""
         config, trust = completed(record["config"]), (trust,) if isinstance(trust, str) else tuple(trust)
         network = Pretrained.from_json(record["network"]) if record.get("network") else None
         if backbone and user_code.names_code(backbone) and user_code.names_code(config.model.backbone):
@@ -223,10 +224,11 @@ class Model:
             self, learner=dataclasses.replace(learner, modulation=own.modulation), method=method
         )
 
-    def answering(self, target: Target) -> Model:
-        """A language model takes classes and choices alike, whichever it was trained on. No other changes."""
+    def answering(self, dataset: str | None = None) -> Model:
+        """A language model for that data's targets, or for classes, whatever it was trained on."""
         if not isinstance(self.learner, Prompted):
             return self
+        target = default_format(dataset).target if dataset else Classes()
         return dataclasses.replace(self, target=self.learner.target_for(target))
 
     def at(self, size: int | None = None, wanted: str = "float32") -> Model:
@@ -280,8 +282,9 @@ class Model:
     def calibrated(self, tester: Learner) -> Calibrated:
         """The tester with calibrated confidences. A run's own head starts from its trained scale."""
         require_kind(self.target, Calibrated.targets, "Calibration")
-        is_own = self.method is None and tester.predictor_name == self.learner.predictor_name
-        if is_own or isinstance(tester, Prompted):
+        if isinstance(tester, Prompted):
+            return Calibrated(tester, most_held=_MOST_HELD_FROM_A_PROMPT)
+        if self.method is None and tester.predictor_name == self.learner.predictor_name:
             return Calibrated(tester)
         if self.network and isinstance(self.network.architecture, Whisper):
             return Calibrated(tester, WHISPER_PRIOR)

@@ -11,7 +11,6 @@ from ml_collections import ConfigDict
 from fewshot_jax import heads
 from fewshot_jax.config.build import build_shape
 from fewshot_jax.data import native_size, sources
-from fewshot_jax.data.loading import target_at
 from fewshot_jax.data.sampling import EpisodeShape, fixed_shape
 from fewshot_jax.errors import UserError, require_choice
 from fewshot_jax.learners import Composed
@@ -56,7 +55,8 @@ def results(models: Sequence[Model], grid: Grid) -> Iterator[Result]:
     known = dict.fromkeys([*PREDICTORS, *(each.learner.predictor_name for each in models)])
     for predictor in grid.predictors:
         require_choice("predictor", predictor, known)
-    if len(kinds := sorted({(model.encoding.kind, model.target.kind) for model in models})) > 1:
+    kinds = sorted({(model.encoding.kind, model.target.kind) for model in models})
+    if len({(model.encoding.kind, model.target.title) for model in models}) > 1:
         named = " and of ".join(" with ".join(each) for each in kinds)
         raise UserError(f"Models of {named} cannot share a table: evaluate them apart.")
     skipped: dict[str, None] = {}
@@ -83,7 +83,7 @@ def _tests(model: Model, first: ConfigDict, grid: Grid, skipped: dict[str, None]
     if not (names := grid.datasets or [trusted(name, model.trust, "dataset") for name in own]):
         raise UserError(f"{model.path} has no dataset of its own: name some with --datasets.")
 
-    suited = {name: model.answering(target_at(name)) for name in names}
+    suited = {name: model.answering(name) for name in names}
     cells = [(name, own, shape) for name, own in suited.items() for shape in _shapes(own, config, grid)]
     for name, model, shape in cells:
         size = native_size(name) if grid.image_size == "native" else grid.image_size

@@ -51,6 +51,7 @@ class Target(abc.ABC):
 
     kind: ClassVar[str]  # Its name in records and messages.
     preset: ClassVar[str] = ""  # The configs' preset that suits it.
+    survives_transforms: ClassVar[bool] = True  # Whether it still holds for an augmented input.
     plotted_tasks: ClassVar[int] = 3
     headline: ClassVar[str]  # The figure that results lead with.
     title: ClassVar[str]  # That figure's heading in reports.

@@ -21,6 +21,7 @@ class Edits(Target):
     """Targets are uint8 pictures of the inputs' shape. Outputs are such pictures from 0 to 1."""
 
     kind, headline, title, plotted_tasks = "edited pictures", "mse", "MSE", 10
+    survives_transforms = False
     formats: ClassVar = {"mse": ".4g", "ci95": ".2g"}
 
     def losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:

@@ -21,7 +21,7 @@ from fewshot_jax.learner import Learner, Variables
 from fewshot_jax.training.curve import plot_curve
 from fewshot_jax.training.interruption import deferred_signals
 from fewshot_jax.training.step import Trainer, TrainState
-from fewshot_jax.workdir import CURVE, Workdir
+from fewshot_jax.workdir import CURVE, Workdir, without_frozen
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def _train_together(
         logger.info("Resuming from step %d.", start)
     states = trainer.stack([_resume(trainer, run, start) for run in runs])
     seeds, pauses = [run.seed for run in runs], [start, *schedule.pauses(start)]
-    has_saved, embedded = False, Embedded()
+    frozen, embedded = trainer.learner.frozen_params, Embedded()
 
     progress = tqdm(total=schedule.steps, initial=start, desc="train", unit="step", disable=None)
     with deferred_signals() as interrupted, progress:
@@ -99,15 +99,13 @@ def _train_together(
                     run.workdir.log(step, row)
                 if due or halt:
                     state = jax.tree.map(lambda leaf, index=index: np.array(leaf)[index, ...], states)
-                    if not has_saved:
-                        run.workdir.freeze(step, state.variables, trainer.learner.frozen_params)
+                    run.workdir.freeze(state.variables, frozen)
                     if due:
                         state = _validate(trainer, run, step, state, row, schedule, validation, embedded)
                         validated.append(state)
                     # It goes last: until it is there, a restart repeats all the above.
-                    trained = state._replace(variables=_trained(state.variables, trainer.learner))
+                    trained = state._replace(variables=without_frozen(state.variables, frozen))
                     run.workdir.latest.save(step, flax.serialization.to_state_dict(trained))
-            has_saved |= due
             states = trainer.stack(validated) if due else states
             progress.set_postfix(loss=f"{metrics['loss'].mean():.3f}")
             if halt:
@@ -156,15 +154,8 @@ def _validate(
     logger.info("seed %d, step %d: %s", run.seed, step, ", ".join(f"{k} {v:.4g}" for k, v in row.items()))
     run.workdir.log(step, row)
     run.workdir.write(CURVE, lambda path: plot_curve(run.workdir.metrics(), path))
-    run.workdir.keep_if_best(step, _trained(variables, trainer.learner), merit)
+    run.workdir.keep_if_best(step, without_frozen(variables, trainer.learner.frozen_params), merit)
     return state._replace(variables=variables)
-
-
-def _trained(variables: Variables, learner: Learner) -> Variables:
-    params = variables["params"]
-    return variables | {
-        "params": {name: params[name] for name in params if name not in learner.frozen_params}
-    }
 
 
 def _require_finite(metrics: dict[str, np.ndarray], first: int, workdir: Workdir) -> None:

@@ -34,6 +34,7 @@ FIT = "fit.png"
 RESULT = "result.json"
 _CHECKPOINTS = "checkpoints"
 _PRETRAINING = "pretraining"
+_LEFT_OUT = np.array(False)  # In a checkpoint, it stands for a frozen component.
 
 
 def _first_process_only(method: Callable[..., None]) -> Callable[..., None]:
@@ -43,6 +44,11 @@ def _first_process_only(method: Callable[..., None]) -> Callable[..., None]:
             method(*args)
 
     return guarded
+
+
+def without_frozen(variables: Variables, names: Sequence[str]) -> Variables:
+    """What a checkpoint holds of the variables, once `Workdir.freeze` has those parameters."""
+    return variables | {"params": variables["params"] | dict.fromkeys(names, _LEFT_OUT)}
 
 
 def shipped_names() -> list[str]:
@@ -181,16 +187,20 @@ class Workdir:
             self.best.save(step, {"variables": variables, "merit": np.array(merit)})
 
     @_first_process_only
-    def freeze(self, step: int, variables: Variables, names: Sequence[str]) -> None:
-        """Stores those of the parameters once, so that checkpoints can leave them out."""
-        if names and step > (self._frozen.step() or 0):
-            self._frozen.save(step, {name: variables["params"][name] for name in names})
+    def freeze(self, variables: Variables, names: Sequence[str]) -> None:
+        """Stores those of the parameters, unless checkpoints rely on them already."""
+        if names and not (self.latest.step() and self._frozen.step()):
+            shutil.rmtree(self._frozen.folder, ignore_errors=True)
+            self._frozen.save(1, {name: variables["params"][name] for name in names})
 
     def load(self, checkpoint: str) -> dict[str, Any]:
-        """The `best` or the `latest` checkpoint, with the frozen parameters."""
+        """The `best` or the `latest` checkpoint, with the parameters that it leaves out."""
         stored = {"best": self.best, "latest": self.latest}[checkpoint].load()
-        if self._frozen.step() is not None:
-            stored["variables"]["params"] |= self._frozen.load()
+        params = stored["variables"].get("params", {})
+        if any(getattr(part, "dtype", None) == _LEFT_OUT.dtype for part in params.values()):
+            if self._frozen.step() is None:
+                raise UserError(f"{self._frozen.folder} is missing: restore it from a copy.")
+            params |= self._frozen.load()
         return stored
 
     def variables(self, checkpoint: str = "best") -> tuple[Variables, int]:

@@ -164,3 +164,12 @@ def test_the_bundled_intents_open_by_name():
     dataset = load_dataset("hwu64")
     assert sum(len(dataset.class_names(split)) for split in dataset.splits) == len(set(labels)) == 64
     assert len(texts) == len(set(texts)) > 1600
+
+
+def test_a_table_with_both_numbers_and_sentences_is_refused_as_ambiguous(tmp_path):
+    write(
+        tmp_path,
+        {"t.csv": b"Ticket,Body,Category,Priority\n1,my parcel is late,post,2\n2,I want a refund,money,1"},
+    )
+    with refused("has numbers, and texts under 'Body'"):
+        kind_of(tmp_path / "t.csv")

@@ -1,6 +1,7 @@
 """The systems that answer in words or pictures, from users' files to results."""
 
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -75,8 +76,9 @@ def test_meta_icl_trains_on_task_files_and_stores_frozen_weights_once(language, 
     assert (result["predictor"], result["shots"], result["transductive"]) == ("channel", 3, False)
 
     workdir, start = Workdir(tmp_path / "run"), hub.pretrained(language).weights()
-    assert [list(each.load()["variables"]["params"]) for each in (workdir.best, workdir.latest)] == 2 * [
-        ["penult"]
+    assert [each.load()["variables"]["params"]["early"].size for each in (workdir.best, workdir.latest)] == [
+        1,
+        1,
     ]
     params = (model := Model.load(workdir.path, "latest")).variables["params"]
     assert flat(params["early"]).tobytes() == flat(start["early"]).tobytes()
@@ -94,6 +96,9 @@ def test_meta_icl_trains_on_task_files_and_stores_frozen_weights_once(language, 
     )
     assert row["dataset"] == topics.name
     assert (row["test_ways"], row["predictor"]) == (2, "direct")
+    shutil.rmtree(workdir.path / "checkpoints/frozen")
+    with refused("frozen is missing"):
+        Model.load(workdir.path)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +184,9 @@ def test_the_mapper_learns_the_names_of_its_examples_and_writes_them(language, t
 
 def pictures_with_masks(count=60):
     files = {f"images/{n}.png": encode(pixels("any", n)) for n in range(count)}
-    return files | {f"masks/{n}.png": encode(np.uint8(pixels("any", n)[..., 0] > 127)) for n in range(count)}
+    forms = (np.uint8(1), np.uint8([[[0, 0, 90]]]), np.uint8([[[255] * 4]]), np.uint8([[[0, 0, 0, 255]]]))
+    marks = [(pixels("any", n)[..., :1] > 127) * forms[n % 4] for n in range(count)]
+    return files | {f"masks/{n}.png": encode(each.squeeze()) for n, each in enumerate(marks)}
 
 
 def test_edits_keep_each_picture_in_one_split_and_beside_its_own_mask(tmp_path):
@@ -210,6 +217,8 @@ def test_edits_keep_each_picture_in_one_split_and_beside_its_own_mask(tmp_path):
 def test_visual_prompting_trains_on_a_flat_folder_and_draws_its_grids(tmp_path):
     data = write(tmp_path / "data", {f"{n}.png": encode(pixels("any", n)) for n in range(80)})
     settings = {"data.name": str(data), "data.image_size": 16, "method.width": 8, "method.depth": 1}
+    with refused("augment.flip would not fit"):
+        experiment("visual_prompting", settings | {"augment.flip": True})
     [result] = experiment("visual_prompting", settings | {"train.tasks_per_batch": 2}).run(tmp_path / "run")
     assert 0 < result["mse"] < 1
     assert not result["transductive"]

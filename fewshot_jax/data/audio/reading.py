@@ -20,6 +20,7 @@ _SUFFIXES = (
     *(".m4a", ".aac", ".wma", ".amr"),  # libsndfile can't read these; an error is better than losing them.
 )
 _SILENCE = 1e-4  # Of full scale. The dither of 16 bits stays below it.
+_SHORTEST = 0.01  # Seconds.
 _BLOCK = 2**16
 # libsndfile reads what there is of a file that was cut short, and only notes that in its log.
 _CHUNK_SIZE = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -55,6 +56,8 @@ def standard(samples: np.ndarray, rate: float, name: str) -> np.ndarray:
         raise UserError(f"{name} has samples that are not finite; replace or remove it.")
     if not len(samples) or np.ptp(samples) < 2 * _SILENCE:
         raise UserError(f"{name} is {'silent' if len(samples) else 'empty'}; replace or remove it.")
+    if len(samples) < _SHORTEST * rate:
+        raise UserError(f"{name} is shorter than {1000 * _SHORTEST:.0f} ms; replace or remove it.")
     return samples if rate == RATE else soxr.resample(samples, rate, RATE)
 
 

@@ -31,7 +31,8 @@ def source(path: Path, kind: FileKind, several: bool = False) -> Source:
 def labelled(path: Path, kind: FileKind, several: bool) -> Items:
     if path.is_file() and not is_table(path):
         raise UserError(
-            f"This model takes {kind.noun}s, but {path} is no folder or table of them: name another model."
+            f"This model takes {kind.noun}s, but {path} is no folder or table of them: "
+            + ("unpack it." if trees.is_archive_name(path.name) else "name another model.")
         )
     entries = source(path, kind, several).entries()
     paths, labels = zip(*((entry.name, entry.label) for entry in entries), strict=True)
@@ -49,6 +50,8 @@ def unlabelled(path: Path, kind: FileKind) -> Items:
     if is_table(path):
         paths, rest = tables.listed_files(path, kind)
         return Items(paths, paths, (), rest.columns)
+    if path.is_file() and trees.is_archive_name(path.name):
+        raise UserError(f"{path} is an archive: unpack it, and give the folder.")
     if path.is_file():
         return Items([str(path)], [str(path)])
     tree = trees.folder_tree(path, kind)

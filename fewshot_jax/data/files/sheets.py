@@ -32,8 +32,10 @@ class Sheet(NamedTuple):
             raise UserError(
                 f"{self.places[0].rpartition(' line')[0]} has two columns named {heading!r}; rename one."
             )
-        if len(set(headings).intersection(words)) > 1:
-            logger.info("The column %r is used, though another could serve in its place.", heading)
+        if others := [self.columns[words.index(each)][0] for each in headings if each in words][1:]:
+            logger.info(
+                "The column %r is used, and not %r. To use that, rename the first.", heading, others[0]
+            )
         return cells, self._replace(columns=self.columns[:at] + self.columns[at + 1 :])
 
 
@@ -50,7 +52,7 @@ def read(table: Path, headings: Sequence[str], name: str) -> Sheet:
     header, rows = _from_json(table) if is_json else _from_delimited(table, headings)
     if not _has_any(header, headings):
         found = f", only {', '.join(repr(each[:30]) for each in header[:8])}" * bool(header)
-        raise UserError(f"{table} has no column headed `{name}`{found}: add that heading.")
+        raise UserError(f"{table} has no column headed `{name}`{found}: give a column that heading.")
     if not rows:
         raise UserError(f"{table} has headings but no rows.")
     filled = ((cells + [""] * len(header))[: len(header)] for cells in rows.values())

@@ -237,7 +237,8 @@ class _Locator:
             )
         if not found:
             raise UserError(
-                f"{row.where}: there is no file {row.path!r}; give paths relative to {self._folder}."
+                f"{row.where}: there is no file {row.path!r}; "
+                f"give paths relative to {self._folder.absolute()}."
             )
         self._say("The %s are those in %s.", self._plural, Path(found[0]).parents[written.count("/")])
         return found[0]

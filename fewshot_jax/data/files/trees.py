@@ -54,6 +54,10 @@ def is_archive_name(name: str) -> bool:
     return name.lower().endswith(_ARCHIVE_SUFFIXES)
 
 
+def is_workdir(folder: Path) -> bool:
+    return all((folder / name).exists() for name in _WORKDIR_FILES)
+
+
 def signature(paths: Iterable[str]) -> str:
     """Returns a string that changes when one of the files is added, removed, renamed or written."""
     digest = hashlib.sha256()

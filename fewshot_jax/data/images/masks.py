@@ -1,10 +1,12 @@
 """Folders that have `images/`, and in `masks/` a picture of the same name for each."""
 
+import io
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from fewshot_jax.data.files import listing
 from fewshot_jax.data.files.entries import read_bytes
@@ -12,6 +14,7 @@ from fewshot_jax.data.images import reading
 from fewshot_jax.errors import UserError
 
 IMAGES, MASKS = "images", "masks"
+_ASPECT_TOLERANCE = 0.02
 
 
 def are_in(folder: Path) -> bool:
@@ -19,7 +22,7 @@ def are_in(folder: Path) -> bool:
 
 
 def foregrounds(folder: Path, pictures: Sequence[str]) -> Iterator[np.ndarray]:
-    """For each picture's path, uint8 [h, w]: 255 where its mask is not black."""
+    """For each picture's path, uint8 [h, w]: 255 where its mask marks it."""
 
     def key(path: str, part: str) -> str:
         return os.path.splitext(os.path.relpath(path, folder / part))[0]  # noqa: PTH122 (keeps links' names)
@@ -30,9 +33,22 @@ def foregrounds(folder: Path, pictures: Sequence[str]) -> Iterator[np.ndarray]:
             raise UserError(
                 f"{picture} has no mask of its name in {folder / MASKS}: add one, or move it out."
             )
-        image, mask = (reading.decode(read_bytes(each), each) for each in (picture, path))
-        if abs(mask.width * image.height / (mask.height * image.width) - 1) > 0.02:
+        image, marks = reading.decode(read_bytes(picture), picture), _marks(path)
+        if abs(marks.shape[1] * image.height / (marks.shape[0] * image.width) - 1) > _ASPECT_TOLERANCE:
             raise UserError(f"{path} has another shape than {picture}: save both at one size.")
-        values = np.atleast_3d(mask).max(axis=-1)
-        # JPEG leaves faint values beside an edge.
-        yield np.uint8(255) * (values > (values.max() / 2 if path.lower().endswith((".jpg", ".jpeg")) else 0))
+        yield np.uint8(255) * marks
+
+
+def _marks(path: str) -> np.ndarray:
+    """bool [h, w]: what is opaque, if anything is transparent, and else what is not 0."""
+    try:
+        with Image.open(io.BytesIO(read_bytes(path))) as file:
+            mask, is_lossy = ImageOps.exif_transpose(file), file.format == "JPEG"
+    except (OSError, Image.DecompressionBombError) as error:
+        raise UserError(f"{path} cannot be decoded; replace it.") from error
+    if mask.has_transparency_data:
+        if not (is_opaque := np.asarray(mask.convert("RGBA"))[..., 3] > 0).all():
+            return is_opaque
+        mask = mask.convert("RGB")
+    values = np.atleast_3d(mask).max(axis=-1)
+    return values > (values.max() / 2 if is_lossy else 0)  # JPEG leaves faint values beside an edge.

@@ -84,7 +84,7 @@ def _dataset(
         names = tuple(f"{task} ({split})" for task in tasks)
         splits[split] = Split(inputs, names, np.full(len(names), len(floats)), targets=targets, groups=names)
         digests[split] = np.tile(_digests(part.pictures), len(names))
-        fingerprint.update(repr(names).encode() + digests[split].tobytes())
+        fingerprint.update(repr(names).encode() + b"".join(x.tobytes() for x in part if x is not None))
     known_by = f"{name}-edits-1" if name == shapes.NAME else fingerprint.hexdigest()[:16]
     return Dataset(
         name,

@@ -1,6 +1,8 @@
 """Tasks in JSON Lines: an `input`, its `output` and any `options` on each line, as MetaICL has them."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +16,7 @@ from fewshot_jax.data.arrangement import Catalogue
 from fewshot_jax.data.class_split import split_named
 from fewshot_jax.data.collection import Collection
 from fewshot_jax.data.dataset import Dataset, Format
-from fewshot_jax.data.files import sheets
+from fewshot_jax.data.files import sheets, trees
 from fewshot_jax.data.text import reading
 from fewshot_jax.data.text.tokens import Tokens
 from fewshot_jax.errors import UserError
@@ -61,8 +63,16 @@ class Question(NamedTuple):
 
 
 def are_at(path: Path) -> bool:
-    """Whether the path is, or holds, such a file."""
-    for file in itertools.islice(_files(path, _ENOUGH), 1):
+    """Whether the path is such a file, or holds one among its first."""
+    return any(
+        _has_questions(file, trees.signature([str(file)]))
+        for file in itertools.islice(_files(path, _ENOUGH), 3)
+    )
+
+
+@functools.lru_cache(maxsize=32)
+def _has_questions(file: Path, signature: str) -> bool:
+    with contextlib.suppress(UserError):  # It is some other file.
         return {"input", "output"} <= set(sheets.headings_of(file, ()))
     return False
 
@@ -108,4 +118,5 @@ def _files(path: Path, most: int | None = None) -> Iterator[Path]:
     if not path.is_dir():
         return iter([path] if path.is_file() and path.suffix.lower() == ".jsonl" else [])
     found = (each for each in itertools.islice(path.rglob("*"), most) if each.suffix.lower() == ".jsonl")
-    return (each for each in found if not any(part[0] == "." for part in each.relative_to(path).parts))
+    shown = (each for each in found if not any(part[0] == "." for part in each.relative_to(path).parts))
+    return (each for each in shown if not any(map(trees.is_workdir, each.parents[:2])))

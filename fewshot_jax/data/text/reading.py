@@ -16,9 +16,10 @@ from fewshot_jax.errors import UserError
 logger = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 100_000
+_WORDS_OF_PROSE = 3
 # In order of preference, as `delimited.word` gives them.
 SURE_HEADINGS = ("text", "texts", "sentence", "utterance", "message", "review", "reviewtext", "tweet")
-HEADINGS = (*SURE_HEADINGS, "comment", "question", "query", "body", "content", "document")
+HEADINGS = (*SURE_HEADINGS, "body", "content", "document", "question", "query", "description", "comment")
 _LABEL_HEADINGS = (*delimited.LABEL_HEADINGS, "intent", "sentiment", "topic", "target")
 _LABEL_NAME_HEADINGS = ("labeltext", "labelname")  # Beside a column of numbers, these say what they mean.
 
@@ -51,6 +52,15 @@ def has_texts(table: Path, headings: Sequence[str] = HEADINGS) -> bool:
     found = sheets.headings_of(table, HEADINGS)
     is_prose = table.suffix.lower() == ".txt" and any(re.search(r"\s\S+\s|[?!.]$", each) for each in found)
     return not is_prose and any(delimited.word(each) in headings for each in found)
+
+
+def prose_heading(table: Path) -> str | None:
+    """That of its column of texts, if most of them have several words."""
+    if not has_texts(table):
+        return None
+    texts, rest = (sheet := sheets.read(table, HEADINGS, "text")).take(HEADINGS)
+    is_prose = 2 * sum(len(each.split()) >= _WORDS_OF_PROSE for each in texts) > len(texts)
+    return next(name for name, _ in sheet.columns if name not in dict(rest.columns)) if is_prose else None
 
 
 def passages(table: Path) -> tuple[list[Passage], sheets.Sheet]:
