@@ -49,6 +49,7 @@ def run(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_new_method_is_short_and_learns(run, optimised):
     names = run("new-method.md", 2)
     assert len(example("new-method.md", 2).splitlines()) < 30
@@ -96,6 +97,7 @@ def test_the_classifier_fits_and_saves(run, tmp_path, monkeypatch):
     assert run("predict.md", images=images, labels=colours)["classifier"].predict(["new.jpg"]) == ["dog"]
 
 
+@pytest.mark.slow
 def test_texts_and_clips_are_labelled(run, tmp_path, monkeypatch):
     monkeypatch.setitem(choice.DEFAULTS, "texts", tiny_encoder(tmp_path / "encoder"))
     monkeypatch.setitem(choice.DEFAULTS, "clips", tiny_whisper(tmp_path / "whisper"))

@@ -63,6 +63,7 @@ def test_only_what_adapts_loses_similarity():
     assert found["head"] == pytest.approx(float(linear_cka(before, after)), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_scores_of_code_that_has_changed_are_set_aside_and_measured_again(tmp_path, monkeypatch):
     cell = Cell("omniglot", "test", 5, 1, "prototype", 0, queries=2, tasks=4)
     trial = Trial("small", config("protonet.py", *TINY[1:], "model.backbone=mlp"), (cell,))

@@ -123,6 +123,7 @@ def test_texts_keep_their_order_and_columns_and_stay_text_in_the_page(page, tmp_
     )
 
 
+@pytest.mark.slow
 def test_the_page_plays_clips(page, tmp_path):
     write(tmp_path, {f"support/{p}/{n}.wav": sound_file(tone(p, n)) for p in (0, 6) for n in (0, 1)})
     write(

@@ -111,6 +111,7 @@ def test_a_heads_fields_are_its_config_keys(project):
         read_config("mine.py:Head")
 
 
+@pytest.mark.slow
 def test_an_own_head_is_ranked_evaluated_and_used_from_the_command_line(project):
     config = b"from fewshot_jax import base_config\ndef get_config(preset):\n"
     config += b"    return base_config('mine.py:Manhattan', preset, soft={'method.scale': 0.1})"
@@ -143,6 +144,7 @@ def test_an_own_head_is_ranked_evaluated_and_used_from_the_command_line(project)
     assert (rows[4]["path"], rows[4]["example"], rows[5]["example"]) == ("new.npz[4]", "slow", "")
 
 
+@pytest.mark.slow
 def test_a_leaderboard_ranks_regressors_by_their_error(project):
     fewshot(
         project, "leaderboard", "--methods=maml,cnp", "--steps=4", "--tasks=20", "--config.data.name=sinusoid"

@@ -79,6 +79,7 @@ def test_a_step_follows_the_mean_meta_gradient_however_tasks_are_batched(batchin
     )
 
 
+@pytest.mark.slow
 def test_vmap_and_the_loop_agree_on_the_tuned_conv4():
     episodes = Episodes(blobs(side=16), "train", SHAPE)
     settings = {"learner": methods.npmaml(conv4(3)), "optimizer": optax.sgd(1), "episodes": episodes}
