@@ -73,7 +73,8 @@ def intents(data: Path) -> Iterator[Row]:
             row, classifier = measure(draw := draws.fixed(data, dataset, shots), model)
             known, others = draw.test.texts, draws.read(data, "clinc150", "oos/test").texts
             auroc = roc_auc_score([0] * len(known) + [1] * len(others), classifier.novelty(known + others))
-            yield {"model": name, "shots": shots} | row | {"out_of_scope_auroc": round(auroc, 3)}
+            kept = {key: row[key] for key in ("dataset", "accuracy", "confidence", "estimate")}
+            yield {"model": name, "shots": shots} | kept | {"out_of_scope_auroc": round(auroc, 3)}
 
 
 _PARTS = {part.__name__: part for part in (fewshot, forms, intents)}
