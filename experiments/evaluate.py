@@ -103,7 +103,10 @@ def main(argv: list[str]) -> None:
 
 
 def _show(rows: Sequence[dict[str, Any]], models: Sequence[Model], output: Path | None) -> None:
-    columns, formats = list(max(rows, key=len)), models[0].target.formats  # Choices have no ways.
+    columns, formats = (
+        max((list(row) for row in rows), key=len),
+        models[0].target.formats,
+    )  # Choices have no ways.
     rows = [dict.fromkeys(columns, "") | row for row in rows]
     shown = columns[: columns.index("split")]
     shown += [name for name in formats if name not in shown and any(row[name] != "" for row in rows)]

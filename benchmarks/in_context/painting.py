@@ -52,7 +52,7 @@ def main(workdir: str) -> None:
         queries = inputs[at, asked]
         outputs = [paint(inputs[own, shown], targets[own, shown], queries) for own in (at, others)]
         right, other, copy = (
-            Estimate(1000 * np.array(model.target.losses(each, targets[at, asked]), float))
+            Estimate(1000 * np.square(np.array(each) - targets[at, asked] / 255).mean(axis=(1, 2, 3)))
             for each in (*outputs, queries / 255)
         )
         figures = {"right": right.mean, "other": other.mean, "copy": copy.mean}

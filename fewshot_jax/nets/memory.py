@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import einops
 import flax.linen as nn
@@ -58,7 +58,7 @@ class MemoryTransformer(Transformer):
         # One softmax over both, without copying the past for each row.
         peak = jnp.max(jnp.stack([scores.max(axis=-1, keepdims=True) for scores, *_ in parts]), axis=0)
         weights = [jnp.exp(scores - jax.lax.stop_gradient(peak)) for scores, *_ in parts]
-        attended = sum(
+        attended: Any = sum(
             jnp.einsum(f"hngts,{axes}->hngtd", each, values)
             for each, (_, axes, values) in zip(weights, parts, strict=True)
         ) / sum(each.sum(axis=-1, keepdims=True) for each in weights)

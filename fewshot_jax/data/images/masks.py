@@ -50,5 +50,5 @@ def _marks(path: str) -> np.ndarray:
         if not (is_opaque := np.asarray(mask.convert("RGBA"))[..., 3] > 0).all():
             return is_opaque
         mask = mask.convert("RGB")
-    values = np.atleast_3d(mask).max(axis=-1)
+    values = np.atleast_3d(np.asarray(mask)).max(axis=-1)
     return values > (values.max() / 2 if is_lossy else 0)  # JPEG leaves faint values beside an edge.

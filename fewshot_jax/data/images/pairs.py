@@ -66,7 +66,7 @@ def _divided(whole: _Part, keys: np.ndarray) -> dict[str, _Part]:
     keys, rows = np.unique(keys, return_index=True)
     homes = np.take(_SHARES, keys % len(_SHARES))
     chosen = {split: rows[homes == split] for split in SPLITS if split in homes}
-    return {split: _Part(*(x if x is None else x[own] for x in whole)) for split, own in chosen.items()}
+    return {split: _Part(*(x[own] for x in whole if x is not None)) for split, own in chosen.items()}
 
 
 def _dataset(
