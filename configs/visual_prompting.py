@@ -7,7 +7,7 @@ from fewshot_jax.config import application_config
 
 def get_config(preset: str = "") -> ConfigDict:
     settings = {
-        "data.name": "shapes",
+        "data.name": "coloured_shapes",
         "data.image_size": 32,
         "task.queries": 2,
         "train.tasks_per_batch": 8,

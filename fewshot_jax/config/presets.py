@@ -90,7 +90,7 @@ ESC50_STEPS: Settings = {
 }
 # What the methods that caption pictures share.
 CAPTIONED: Settings = {
-    "data.name": "shapes",
+    "data.name": "coloured_shapes",
     "data.image_size": 70,
     "model.backbone": "facebook/dinov2-small",
     "task.queries": 1,

@@ -1,5 +1,6 @@
 """A split's embeddings by row, each computed once."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -13,29 +14,22 @@ from fewshot_jax.runtime.parallel import Parallel
 from fewshot_jax.task import Task
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Embeddings:
-    def __init__(
-        self, embedding: Embedding, variables: Variables, episodes: Episodes, parallel: Parallel
-    ) -> None:
-        self._embedding, self._variables, self._episodes, self._parallel = (
-            embedding,
-            variables,
-            episodes,
-            parallel,
-        )
-        self._values: dict[int, np.ndarray] = {}
+    embedding: Embedding
+    variables: Variables
+    episodes: Episodes
+    parallel: Parallel
+    _values: dict[int, np.ndarray] = dataclasses.field(default_factory=dict, init=False)
 
     def add(self, rows: np.ndarray) -> None:
-        """Embeds those that are new."""
-        new, episodes = (
-            np.array([row for row in rows.tolist() if row not in self._values], int),
-            self._episodes,
-        )
+        """Embeds those that are new. Many at once fill their batches best."""
+        new, episodes = np.array([row for row in rows.tolist() if row not in self._values]), self.episodes
         if not len(new):
             return
-        embed = Batched(self._embedding, self._variables, self._parallel, episodes.encoding)
+        embed = Batched(self.embedding, self.variables, self.parallel, episodes.encoding)
         if episodes.lengths_vary:
-            length = embedded_like(self._embedding, self._variables, episodes).shape[1]
+            length = embedded_like(self.embedding, self.variables, episodes).shape[1]
             values = stacked([each[:length] for each in embed.each(episodes.sequences(new))], length)
         else:
             values = embed(new, episodes.take)

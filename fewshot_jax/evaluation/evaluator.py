@@ -93,6 +93,7 @@ def evaluate_all(
                     (embedding, digest(own, repr(episodes.class_names))),
                     Embeddings(embedding, own, episodes, parallel),
                 )
+                table.add(used)
                 found += run([variables], table.take_for, None)
         for known, new in zip(scores, found, strict=True):
             known.update(zip(group, new, strict=True))

@@ -76,9 +76,9 @@ def _tests(model: Model, first: ConfigDict, grid: Grid, skipped: dict[str, None]
     config.update_from_flattened_dict({key: first[key] for key in _SHARED_KEYS})
     tasks = config.eval.tasks if grid.tasks is None else grid.tasks
     seed = config.seed if grid.seed is None else grid.seed
-    is_untrained = model.method is not None and isinstance(model.learner, Composed)
-    calibrate = is_untrained and isinstance(model.target, Calibrated.targets)
-    calibrate = calibrate if grid.calibrate is None else grid.calibrate
+    has_new_head = model.method is not None and isinstance(model.learner, Composed)
+    is_untrained = has_new_head and isinstance(model.target, Calibrated.targets)
+    calibrate = is_untrained if grid.calibrate is None else grid.calibrate
     own = sources.parse_names(config.data.test or config.data.name)
     if not (names := grid.datasets or [trusted(name, model.trust, "dataset") for name in own]):
         raise UserError(f"{model.path} has no dataset of its own: name some with --datasets.")

@@ -151,7 +151,7 @@ def test_it_takes_twenty_thousand_examples_of_a_thousand_classes(optimised):
         ({}, np.array([[1, 0], [0, 2], [1, 1]]), "other values than 0 and 1"),
         ({}, [{"a"}, {"a", "b"}, {"a"}], "Every example is 'a'"),
         ({}, [set(), set(), set()], "No example has a label"),
-        ({"classes": ["a", "b"]}, ["a", "b", "b"], "a model that reads text"),
+        ({"classes": ["a", "b"]}, ["a", "b", "b"], "Rows cannot be labelled by name"),
         ({"classes": "ab"}, ["a", "b", "b"], "give a list of names"),
         ({"size": 64}, [0, 1, 1], "cannot be resized"),
         ({"method": "svm"}, [0, 1, 1], "give at most 2, or 50,000 with the auto method"),

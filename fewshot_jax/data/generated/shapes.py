@@ -12,7 +12,7 @@ from fewshot_jax.data.dataset import Dataset, Format
 from fewshot_jax.data.images.arrays import from_arrays
 from fewshot_jax.data.images.preprocessing import Preprocessing
 
-NAME, FORMAT = "shapes", Format(Preprocessing(32))
+NAME, FORMAT = "coloured_shapes", Format(Preprocessing(32))
 _SIDE, _PER_CLASS = 96, 40
 _COLOURS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink")
 _CROSS = np.array([1 - 0.33j, 1 + 0.33j, 0.33 + 0.33j])

@@ -30,7 +30,7 @@ class Augmentation:
         return self.crop or self.flip or self.colour
 
     def __call__(self, task: Task, key: jax.Array) -> Task:
-        if self == Augmentation():
+        if not self:
             return task
         support_key, query_key = jax.random.split(key)
         return task.with_inputs(
