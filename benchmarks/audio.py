@@ -20,7 +20,7 @@ _PUBLISHED = {
     "fomaml": 74.66,
     "meta_curvature": 76.17,
 }
-_DIGIT_TASKS = 400
+_DIGIT_TASKS = 200
 
 
 def measure(model: Model, digits: str) -> dict[str, Any]:

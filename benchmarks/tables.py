@@ -29,6 +29,7 @@ _NAMES = {
     "signs": "Traffic signs (GTSRB, 32 px)",
     "tiles": "Magnetic tiles",
     "tiles-good-or-not": "The same, as good or defective",
+    "clinc150": "CLINC150",
     "esc50": "ESC-50",
     "fsdd": "Spoken digits",
 } | text_table.NAMES
@@ -157,6 +158,38 @@ _PLAIN = {
     ("results.md", "whisper"): (
         "audio-whisper",
         {"Dataset": "{name}", "Shots": "{test_shots}", "Accuracy, %": _ACCURACY, "ECE": "{ece:.3f}"},
+    ),
+    ("results.md", "intents"): (
+        "text-intents",
+        {
+            "Encoder": "`{model}`",
+            "Dataset": "{name}",
+            "Shots": "{shots}",
+            "Accuracy, %": "{accuracy:.1f}",
+            "Mean confidence, %": "{confidence:.1f}",
+            "Out-of-scope AUROC": "{out_of_scope_auroc:.3f}",
+        },
+    ),
+    ("results.md", "audio-presets"): (
+        "audio-presets",
+        {
+            "Config": "`{method}`",
+            "Steps": "{steps:,}",
+            "Clips in a step": "{clips_per_step}",
+            "Test tasks": "{tasks:,}",
+            "ESC-50": _ACCURACY,
+            "Published": "{published:.1f}",
+            "Spoken digits": "{digits:.1f} ± {digits_ci95:.1f}",
+        },
+    ),
+    ("results.md", "painting"): (
+        "in-context-painting",
+        {
+            "Task": "{task}",
+            "Its own prompt": "{right:.1f}",
+            "Another task's": "{other:.1f} ± {other_ci95:.1f}",
+            "Copying the query": "{copy:.1f} ± {copy_ci95:.1f}",
+        },
     ),
     ("speed.md", "relatives"): (
         "relatives",

@@ -10,18 +10,16 @@ NAMES = {"sst5": "SST-5", "cr": "CR", "emotion": "Emotion", "ag_news": "AG News"
 
 
 def beside_setfit() -> str:
-    """The sides are compared on the draws that both have."""
     peer = {(row["dataset"], row["draw"]): row for row in reported("text-setfit")}
     lines = []
     for dataset, name in NAMES.items():
         ours = [row for row in reported("text-fewshot") if row["dataset"] == dataset]
-        shared = [row for row in ours if (dataset, row["draw"]) in peer]
-        theirs = [peer[dataset, row["draw"]] for row in shared]
-        accuracies = (_mean(rows, "accuracy") for rows in (theirs, shared, ours))
+        theirs = [peer[dataset, row["draw"]] for row in ours]
+        accuracies = (_mean(rows, "accuracy") for rows in (theirs, ours))
         seconds = (_mean(rows, "fit_seconds") for rows in (theirs, ours[:1], ours[1:]))
-        lines.append([name, f"{len(shared)} of {len(ours)}", *accuracies, *seconds])
+        lines.append([name, str(len(ours)), *accuracies, *seconds])
     times = ["SetFit's fit, s", "Our first fit, s", "Later fits, s"]
-    return table(["Dataset", "Shared draws", "SetFit", "Ours", "Ours, all draws", *times], lines)
+    return table(["Dataset", "Draws", "SetFit", "Ours", *times], lines)
 
 
 def _mean(rows: Iterable[Mapping[str, str]], column: str) -> str:
