@@ -12,6 +12,7 @@ from fewshot_jax.errors import UserError, require_positive
 from fewshot_jax.inner import InnerLoop
 from fewshot_jax.inner.loop import Hyper, Problem
 from fewshot_jax.learner import Embedding, Learner, Report, Shortened, Variables
+from fewshot_jax.learners.composed import FirstStage
 from fewshot_jax.learners.prompting import Rows, Scorer, fitted, joined, scrambled
 from fewshot_jax.nets.backbone import Backbone, Tree
 from fewshot_jax.nets.language_model import LanguageModel
@@ -54,14 +55,6 @@ class Primed(NamedTuple):
     memory: Shortened | None  # The demonstrations' keys and values.
     names: jax.Array
     present: jax.Array | None
-
-
-@dataclasses.dataclass(frozen=True)
-class _Features:
-    backbone: Backbone
-
-    def __call__(self, variables: Variables, pictures: jax.Array) -> jax.Array:
-        return self.backbone.apply(variables["params"], {}, pictures)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +110,7 @@ class Captioner(Learner):
     def split_embedding(self) -> tuple[Embedding, Self] | None:
         if not self.vision.components:
             return None
-        return _Features(self.vision), dataclasses.replace(self, vision=self.vision.split(0)[0])
+        return FirstStage(self.vision), dataclasses.replace(self, vision=self.vision.split(0)[0])
 
     def embedding_variables(self, variables: Variables) -> Variables:
         return {"params": self.vision.own(variables["params"])}

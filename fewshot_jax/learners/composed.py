@@ -215,7 +215,7 @@ class Composed(Learner):
         frozen, adapting = self.split_backbone()
         if self.norm != "running" or self.mirror or not frozen.components:
             return None  # Features depend on the episode.
-        return _Frozen(frozen), dataclasses.replace(self, backbone=adapting)
+        return FirstStage(frozen), dataclasses.replace(self, backbone=adapting)
 
     def embedding_variables(self, variables: Variables) -> Variables:
         names = self.split_backbone()[0].names if self.split_embedding() else ()
@@ -267,11 +267,13 @@ class Composed(Learner):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Frozen:
+class FirstStage:
+    """A stretch of a backbone as an `Embedding`. One that measures nothing needs no statistics."""
+
     backbone: Backbone
 
     def __call__(self, variables: Variables, inputs: jax.Array) -> jax.Array:
-        return self.backbone.apply(variables["params"], variables[STATISTICS], inputs)
+        return self.backbone.apply(variables["params"], variables.get(STATISTICS, {}), inputs)
 
 
 def _size(tree: Any) -> int:

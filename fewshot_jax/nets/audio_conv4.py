@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from fewshot_jax.nets.backbone import Backbone
-from fewshot_jax.nets.norm import Moments, Norm
+from fewshot_jax.nets.norm import Norm, channel_moments
 from fewshot_jax.nets.ops.conv_pool import Deferred, conv_pool, pooled_first
 from fewshot_jax.nets.ops.convolution import convolve
 from fewshot_jax.nets.sequences import largest, present
@@ -33,9 +33,9 @@ class Block(nn.Module):
 
 
 def _plain(maps: jax.Array, places: jax.Array, kernel: jax.Array, norm: Norm) -> jax.Array:
-    maps, where = convolve(maps, kernel), places[..., None]
-    moments = Moments(maps.mean((0, 1, 2), where=where), maps.var((0, 1, 2), where=where))
-    return _pooled(_pooled(jnp.where(where, norm(moments if norm.measures else None)(maps), 0), 1), 2)
+    maps = convolve(maps, kernel)
+    normalise = norm(channel_moments(maps, places) if norm.measures else None)
+    return _pooled(_pooled(jnp.where(places[..., None], normalise(maps), 0), 1), 2)
 
 
 def _tuned(maps: jax.Array, places: jax.Array, kernel: jax.Array, norm: Norm) -> jax.Array:

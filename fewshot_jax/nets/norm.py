@@ -24,8 +24,8 @@ class Affine(NamedTuple):
 
 
 def channel_moments(maps: jax.Array, mask: jax.Array | None) -> Moments:
-    """The moments of `maps` [n, h, w, channels] over the examples that `mask` [n] keeps."""
-    where = None if mask is None else mask[:, None, None, None]
+    """The moments of `maps` [n, h, w, channels] over the examples [n] or places [n, h, w] in `mask`."""
+    where = None if mask is None else jnp.expand_dims(mask, tuple(range(mask.ndim, maps.ndim)))
     return Moments(jnp.mean(maps, (0, 1, 2), where=where), jnp.var(maps, (0, 1, 2), where=where))
 
 
